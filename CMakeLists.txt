@@ -1,0 +1,52 @@
+cmake_minimum_required(VERSION 3.18)
+project(warplens C)
+
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  message(FATAL_ERROR "warplens runs on Linux on x86-64. On Windows, use WSL 2.")
+endif()
+
+option(WARPLENS_WERROR "Treat warnings as errors" OFF)
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_INSTALL_RPATH "$ORIGIN")
+add_compile_options(-Wall -Wextra $<$<BOOL:${WARPLENS_WERROR}>:-Werror>)
+add_link_options(-Wl,-z,noexecstack)
+find_package(Threads REQUIRED)
+
+# The engine's run-time support, for any x86-64 and for those with AVX2.
+file(GLOB engine_sources CONFIGURE_DEPENDS native/engine/*.c)
+foreach(name warplens_engine warplens_engine_avx2)
+  add_library(${name} SHARED ${engine_sources})
+  target_compile_options(${name} PRIVATE
+    -O3 -ffp-contract=off -fno-math-errno -fno-trapping-math -fcf-protection=none -Wno-psabi)
+  target_link_libraries(${name} PRIVATE m Threads::Threads)
+  install(TARGETS ${name} DESTINATION warplens/lib)
+endforeach()
+target_compile_options(warplens_engine_avx2 PRIVATE
+  -mavx2 -mfma -mbmi -mbmi2 -mf16c -mlzcnt -mpopcnt)
+
+# The library that is preloaded into the user's program.
+file(GLOB preload_sources CONFIGURE_DEPENDS native/preload/*.c)
+list(FILTER preload_sources EXCLUDE REGEX "stand_in.c$")
+add_library(warplens_preload SHARED ${preload_sources})
+target_link_options(warplens_preload PRIVATE -Wl,-z,initfirst -Wl,-z,nodelete -Wl,-z,now)
+target_link_libraries(warplens_preload PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+install(TARGETS warplens_preload DESTINATION warplens/lib)
+
+function(add_stand_in file entries version)
+  add_library(${entries} SHARED native/preload/stand_in.c)
+  target_compile_definitions(${entries} PRIVATE
+    WL_ENTRIES="entries/${entries}.def" WL_VERSION="${version}")
+  set_target_properties(${entries} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME ${file})
+  target_link_libraries(${entries} PRIVATE warplens_preload)
+  if(version)
+    # Programs ask for the runtime's symbols at a version named after the file.
+    file(WRITE ${CMAKE_BINARY_DIR}/${entries}.map "${file} { global: *; };\n")
+    target_link_options(${entries} PRIVATE -Wl,--version-script=${CMAKE_BINARY_DIR}/${entries}.map)
+  endif()
+  install(TARGETS ${entries} DESTINATION warplens/lib)
+endfunction()
+
+add_stand_in(libcudart.so.12 runtime12 12)
+add_stand_in(libcudart.so.13 runtime13 13)
+add_stand_in(libcuda.so.1 driver 0)

@@ -1,0 +1,129 @@
+#include <math.h>
+
+#include "formats.h"
+#include "memory.h"
+
+static float flushed(float value)
+{
+    return fabsf(value) < 0x1p-126f ? copysignf(0, value) : value;
+}
+
+/* Single-precision sums flush subnormals in global memory, but not in shared memory. */
+WL_INLINE uint64_t add_floats(uint64_t a, uint64_t b, size_t size, bool flush)
+{
+    union {
+        uint64_t bits;
+        double wide;
+        float narrow;
+    } x = {a}, y = {b};
+    if (size == 8)
+        x.wide += y.wide;
+    else
+        x.narrow = flush ? flushed(flushed(x.narrow) + flushed(y.narrow)) : x.narrow + y.narrow;
+    return x.bits;
+}
+
+static uint64_t add_halves(uint64_t a, uint64_t b, size_t size, enum wl_format format)
+{
+    uint64_t sum = 0;
+    for (unsigned shift = 0; shift < 8 * size; shift += 16) {
+        double exact =
+            (double)wl_decode(a >> shift & 0xffff, format) + wl_decode(b >> shift & 0xffff, format);
+        sum |= wl_encode(exact, format, WL_NEAREST, false) << shift;
+    }
+    return sum;
+}
+
+/* An mbarrier holds its phase in bit 63, the arrivals expected per phase in bits 32 to 52, and
+ * those still pending in the low half. `change` has the arrivals in its low half, and in its high
+ * half how many of them will not come again. */
+static uint64_t arrive(uint64_t state, uint64_t change)
+{
+    uint32_t pending = (uint32_t)state - (uint32_t)change;
+    uint64_t rest = (state >> 32) - (change >> 32);
+    return pending ? rest << 32 | pending : (rest ^ 1u << 31) << 32 | (rest & 0xfffff);
+}
+
+WL_INLINE uint64_t combine(enum wl_operation operation, uint64_t old, uint64_t b, uint64_t c,
+                           size_t size, bool global)
+{
+    uint64_t sign = UINT64_C(1) << (8 * size - 1);
+    switch (operation) {
+    case WL_ATOMIC_ADD:
+        return old + b;
+    case WL_ATOMIC_AND:
+        return old & b;
+    case WL_ATOMIC_OR:
+        return old | b;
+    case WL_ATOMIC_XOR:
+        return old ^ b;
+    case WL_ATOMIC_CAS:
+        return old == b ? c : old;
+    case WL_ATOMIC_INC:
+        return old >= b ? 0 : old + 1;
+    case WL_ATOMIC_DEC:
+        return old == 0 || old > b ? b : old - 1;
+    case WL_ATOMIC_MIN_SIGNED:
+        return (old ^ sign) < (b ^ sign) ? old : b;
+    case WL_ATOMIC_MAX_SIGNED:
+        return (old ^ sign) > (b ^ sign) ? old : b;
+    case WL_ATOMIC_MIN_UNSIGNED:
+        return old < b ? old : b;
+    case WL_ATOMIC_MAX_UNSIGNED:
+        return old > b ? old : b;
+    case WL_ATOMIC_ADD_FLOAT:
+        return add_floats(old, b, size, global);
+    case WL_ATOMIC_ADD_HALF:
+        return add_halves(old, b, size, WL_F16);
+    case WL_ATOMIC_ADD_BFLOAT:
+        return add_halves(old, b, size, WL_BF16);
+    case WL_MBARRIER:
+        return arrive(old, b);
+    default:
+        return b;
+    }
+}
+
+#define DEFINE_APPLY(name, type, field)                                                            \
+    WL_INLINE void name(union wl_row *rows, enum wl_operation operation, uint32_t mask,            \
+                        uint8_t *base, const uint32_t *offsets, bool global, bool locked)          \
+    {                                                                                              \
+        WL_EACH_SET (lane, mask) {                                                                 \
+            type *cell = (type *)(base + offsets[lane]), old;                                      \
+            type b = rows[0].field[lane], c = rows[1].field[lane];                                 \
+            if (!locked) {                                                                         \
+                old = *cell;                                                                       \
+                *cell = combine(operation, old, b, c, sizeof old, global);                         \
+            } else if (operation == WL_ATOMIC_ADD) {                                               \
+                old = __atomic_fetch_add(cell, b, __ATOMIC_SEQ_CST);                               \
+            } else {                                                                               \
+                type new;                                                                          \
+                old = __atomic_load_n(cell, __ATOMIC_SEQ_CST);                                     \
+                do                                                                                 \
+                    new = combine(operation, old, b, c, sizeof old, global);                       \
+                while (new != old &&                                                               \
+                       !__atomic_compare_exchange_n(cell, &old, new, true, __ATOMIC_SEQ_CST,       \
+                                                    __ATOMIC_SEQ_CST));                            \
+            }                                                                                      \
+            rows[0].field[lane] = old;                                                             \
+        }                                                                                          \
+    }
+
+DEFINE_APPLY(apply16, uint16_t, u16)
+DEFINE_APPLY(apply32, uint32_t, u32)
+DEFINE_APPLY(apply64, uint64_t, u64)
+
+void wl_apply_atomic(struct wl_warp *warp, struct wl_form form, uint32_t mask, uint8_t *base,
+                     const uint32_t offsets[WL_LANES], bool contended)
+{
+    union wl_row *rows = warp->scratch;
+    bool global = form.space == WL_GLOBAL;
+    if (form.element_log == 2 && form.operation == WL_ATOMIC_ADD)
+        apply32(rows, WL_ATOMIC_ADD, mask, base, offsets, global, contended);
+    else if (form.element_log == 2)
+        apply32(rows, form.operation, mask, base, offsets, global, contended);
+    else if (form.element_log == 3)
+        apply64(rows, form.operation, mask, base, offsets, global, contended);
+    else
+        apply16(rows, form.operation, mask, base, offsets, global, contended);
+}

@@ -1,0 +1,121 @@
+/* What generated kernels and Python share with the engine's run-time support.
+ * warplens/engine/abi.py mirrors the structures and enumerations here. */
+#ifndef WL_ENGINE_H
+#define WL_ENGINE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define WL_API __attribute__((visibility("default")))
+#define WL_INLINE static inline __attribute__((always_inline))
+#define WL_LANES 32
+#define WL_ALL_LANES 0xffffffffu
+#define WL_EACH_LANE(lane) for (unsigned lane = 0; lane < WL_LANES; lane++)
+#define WL_EACH_SET(lane, mask)                                                                    \
+    for (unsigned lane, rest_ = (mask); rest_ && (lane = __builtin_ctz(rest_), 1);                 \
+         rest_ &= rest_ - 1)
+
+/* Device memory lies at the same address in the program and in the device process. The generic
+ * addresses of the other state spaces are windows below it, which nothing maps. */
+#define WL_ARENA UINT64_C(0x200000000000)
+#define WL_GRANULE_BITS 16
+#define WL_GRANULES (UINT64_C(1) << 24)
+#define WL_CONSTANT_REGION 0x80000000u
+#define WL_WINDOW_SIZE (UINT64_C(1) << 32)
+#define WL_WINDOW(space) (WL_ARENA - (uint64_t)(space) * WL_WINDOW_SIZE)
+#define WL_SCRATCH_ROWS 32
+
+enum wl_space { WL_GLOBAL, WL_SHARED, WL_LOCAL, WL_PARAM, WL_CONST, WL_GENERIC };
+
+enum wl_fault_kind {
+    WL_NO_FAULT,
+    WL_WILD_ADDRESS,
+    WL_MISALIGNED,
+    WL_TRAP,
+    WL_ASSERTION,
+    WL_STACK_OVERFLOW,
+    WL_DEADLOCK,
+    WL_BAD_TARGET,
+    WL_HOST_EXHAUSTED,
+    WL_SERVICE_FAILED,
+};
+
+struct wl_fault {
+    uint32_t kind, site, space, width, is_store;
+    uint32_t block[3], thread[3];
+    uint64_t address;
+};
+
+struct wl_warp;
+
+/* Runs on an ordinary thread stack. Returns a wl_fault_kind; the lane at fault goes in `lane`. */
+typedef uint32_t wl_service_fn(struct wl_warp *warp, uint32_t service, uint32_t mask,
+                               uint32_t *lane);
+
+struct wl_launch {
+    void (*entry)(struct wl_warp *warp, uint64_t *counters);
+    wl_service_fn *service;
+    uint8_t *parameters;
+    const uint64_t *symbols;
+    /* For each granule of the arena, the region that it belongs to, or 0. */
+    const uint32_t *regions;
+    /* If not null, the only bytes of the arena that may be touched: sorted start, end pairs. */
+    const uint64_t *allocations;
+    uint64_t *counters;
+    /* If not null, receives the number of blocks started so far. */
+    uint64_t *progress;
+    uint64_t allocation_count, counter_count, stack_bytes, grid_id, workspace;
+    uint32_t grid[3], block[3];
+    uint32_t parameter_bytes, shared_start, shared_limit, dynamic_shared, local_limit;
+    uint32_t row, threads, polls, cooperative, multiprocessors;
+    struct wl_fault fault;
+};
+
+/* One value per lane, packed at the value's own width. */
+union wl_row {
+    uint8_t u8[WL_LANES];
+    uint16_t u16[WL_LANES];
+    uint32_t u32[WL_LANES];
+    int32_t s32[WL_LANES];
+    uint64_t u64[WL_LANES];
+    int64_t s64[WL_LANES];
+    float f32[WL_LANES];
+    double f64[WL_LANES];
+} __attribute__((aligned(64)));
+
+struct wl_warp {
+    /* Operands and results of calls from generated code. */
+    union wl_row scratch[WL_SCRATCH_ROWS];
+    union wl_row index;
+    /* Every lane's thread id if the launch has no `row` pattern, else only lane 0's. */
+    uint32_t tid[3][WL_LANES];
+    struct wl_launch *launch;
+    uint8_t *shared;
+    /* Local memory, in rows of one 4-byte word from each lane. */
+    uint8_t *local;
+    uint8_t *stack_limit;
+    uint64_t clock, block_index;
+    uint32_t ctaid[3], id, lanes;
+    /* After a generic access, the lanes that fell in each space. */
+    uint32_t space_lanes[WL_GENERIC];
+    uint32_t predicate, released_others;
+};
+
+/* Ends the launch. `details` gives all but the thread and block. */
+_Noreturn void wl_fail(struct wl_warp *warp, unsigned lane, struct wl_fault details);
+
+/* Arrives at a block barrier for `threads` threads (0: all that have not exited). If `wait`,
+ * returns when all have, with the sums of their `votes` and `voters` in the low and high half. */
+WL_API uint64_t wl_barrier(struct wl_warp *warp, uint32_t site, uint32_t id, uint32_t threads,
+                           uint32_t wait, uint32_t votes, uint32_t voters);
+
+/* Lanes that wait at a warp-wide instruction for others. Private to collectives.c. */
+struct wl_meeting {
+    uint32_t waiting, released, predicate;
+    uint32_t operation[WL_LANES];
+    uint32_t operands[4][WL_LANES], results[WL_LANES];
+};
+struct wl_meeting *wl_meeting_of(struct wl_warp *warp);
+
+#endif

@@ -1,0 +1,51 @@
+/* Memory accesses that generated code does not make inline: checked, counted, then made. */
+#ifndef WL_MEMORY_H
+#define WL_MEMORY_H
+
+#include "traffic.h"
+
+enum wl_operation {
+    WL_LOAD,
+    WL_STORE,
+    WL_ATOMIC_ADD,
+    WL_ATOMIC_AND,
+    WL_ATOMIC_OR,
+    WL_ATOMIC_XOR,
+    WL_ATOMIC_EXCH,
+    WL_ATOMIC_CAS,
+    WL_ATOMIC_INC,
+    WL_ATOMIC_DEC,
+    WL_ATOMIC_MIN_SIGNED,
+    WL_ATOMIC_MAX_SIGNED,
+    WL_ATOMIC_MIN_UNSIGNED,
+    WL_ATOMIC_MAX_UNSIGNED,
+    WL_ATOMIC_ADD_FLOAT,
+    WL_ATOMIC_ADD_HALF,
+    WL_ATOMIC_ADD_BFLOAT,
+    WL_MBARRIER,
+};
+
+/* How a lane's address is made from `base`, `scale` and an index. */
+enum wl_addressing {
+    WL_AFFINE,  /* base + scale * (first + dx * column + dy * row) */
+    WL_INDEXED, /* base + scale * index.u32[lane] */
+    WL_POINTERS /* base + index.u64[lane] */
+};
+
+/* The part of an access that is known when compiling. Element i is in scratch row i. */
+struct wl_form {
+    uint32_t site;
+    uint32_t operation : 8, space : 4, element_log : 4, count_log : 4;
+    uint32_t addressing : 4, signed_index : 1, measured : 1;
+};
+
+WL_API struct wl_traffic wl_access(struct wl_warp *warp, struct wl_form form, uint32_t mask,
+                                   uint64_t base, int64_t scale, uint32_t first, uint32_t dx,
+                                   uint32_t dy);
+
+/* Applies an atomic operation to `base + offsets[lane]`, lane by lane. Operands are in scratch
+ * rows 0 and 1, and the old values go to row 0. `contended`: other threads may be there too. */
+void wl_apply_atomic(struct wl_warp *warp, struct wl_form form, uint32_t mask, uint8_t *base,
+                     const uint32_t offsets[WL_LANES], bool contended);
+
+#endif

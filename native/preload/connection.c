@@ -1,0 +1,145 @@
+#define _GNU_SOURCE
+#include "connection.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "channel.h"
+
+static const char VARIABLE[] = "WARPLENS_SOCKET=";
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct sockaddr_un supervisor = {.sun_family = AF_UNIX};
+static int control = -1;
+static pid_t owner;
+static bool orphan, attempted;
+
+union descriptor_message {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(sizeof(int))];
+};
+
+void wl_channel_init(char **environment)
+{
+    for (; *environment; environment++)
+        if (!strncmp(*environment, VARIABLE, sizeof VARIABLE - 1))
+            strncpy(supervisor.sun_path + 1, *environment + sizeof VARIABLE - 1,
+                    sizeof supervisor.sun_path - 2);
+}
+
+bool wl_is_connected(void)
+{
+    return __atomic_load_n(&owner, __ATOMIC_ACQUIRE) == getpid();
+}
+
+bool wl_is_orphan(void)
+{
+    return orphan;
+}
+
+/* The device ends when this socket closes, so a child must not hold it open. */
+static void leave_in_child(void)
+{
+    orphan = true;
+    close(control);
+}
+
+bool wl_send(int socket, const void *bytes, size_t size)
+{
+    while (size) {
+        ssize_t sent = send(socket, bytes, size, MSG_NOSIGNAL);
+        if (sent < 0 && errno != EINTR)
+            return false;
+        bytes = (const char *)bytes + (sent > 0 ? sent : 0);
+        size -= sent > 0 ? sent : 0;
+    }
+    return true;
+}
+
+/* The device's greeting has the arena's address and size, and its descriptor. */
+static bool map_arena(int socket)
+{
+    uint64_t arena[2];
+    union descriptor_message extra;
+    struct iovec data = {arena, sizeof arena};
+    struct msghdr message = {
+        .msg_iov = &data, .msg_iovlen = 1, .msg_control = &extra, .msg_controllen = sizeof extra};
+    if (TEMP_FAILURE_RETRY(recvmsg(socket, &message, MSG_WAITALL | MSG_CMSG_CLOEXEC)) !=
+            sizeof arena ||
+        !CMSG_FIRSTHDR(&message))
+        return false;
+    int memory;
+    memcpy(&memory, CMSG_DATA(&extra.header), sizeof memory);
+    void *mapped = mmap((void *)arena[0], arena[1], PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
+    close(memory);
+    char verdict = mapped == (void *)arena[0];
+    if (verdict)
+        madvise(mapped, arena[1], MADV_DONTDUMP);
+    else if (mapped != MAP_FAILED)
+        munmap(mapped, arena[1]);
+    return wl_send(socket, &verdict, 1) && verdict;
+}
+
+static void connect_to_device(void)
+{
+    socklen_t size = offsetof(struct sockaddr_un, sun_path) + 1 + strlen(supervisor.sun_path + 1);
+    int fresh = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fresh < 0 || TEMP_FAILURE_RETRY(connect(fresh, (struct sockaddr *)&supervisor, size))) {
+        dprintf(STDERR_FILENO,
+                "warplens: process %d has no device, because it is not under a "
+                "running `warplens run`.\n",
+                getpid());
+    } else if (map_arena(fresh)) {
+        control = fresh;
+        pthread_atfork(NULL, NULL, leave_in_child);
+        __atomic_store_n(&owner, getpid(), __ATOMIC_RELEASE);
+        return;
+    }
+    close(fresh);
+}
+
+int wl_open_socket(void)
+{
+    int pair[2], result = -1;
+    pthread_mutex_lock(&lock);
+    if (!attempted)
+        connect_to_device();
+    attempted = true;
+    if (control >= 0 && !socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair)) {
+        union descriptor_message extra = {.header = {.cmsg_len = CMSG_LEN(sizeof(int)),
+                                                     .cmsg_level = SOL_SOCKET,
+                                                     .cmsg_type = SCM_RIGHTS}};
+        memcpy(CMSG_DATA(&extra.header), &pair[1], sizeof(int));
+        struct iovec data = {"", 1};
+        struct msghdr message = {.msg_iov = &data,
+                                 .msg_iovlen = 1,
+                                 .msg_control = &extra,
+                                 .msg_controllen = sizeof extra};
+        if (TEMP_FAILURE_RETRY(sendmsg(control, &message, MSG_NOSIGNAL)) == 1)
+            result = pair[0];
+        else
+            close(pair[0]);
+        close(pair[1]);
+    }
+    pthread_mutex_unlock(&lock);
+    return result;
+}
+
+bool wl_share_pages(uint64_t host, uint64_t size, uint64_t alias)
+{
+    void *source =
+        alias ? (void *)alias
+              : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (source == MAP_FAILED)
+        return false;
+    memcpy(source, (void *)host, size);
+    /* With an old size of 0, mremap maps shared pages a second time. */
+    return mremap(source, alias ? 0 : size, size, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)host) !=
+           MAP_FAILED;
+}

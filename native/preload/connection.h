@@ -1,0 +1,25 @@
+/* This process's tie to its device: one socket for the process, and one for each thread. */
+#ifndef WL_CONNECTION_H
+#define WL_CONNECTION_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* cudaErrorInitializationError and cudaErrorUnknown, which the driver's codes equal. */
+#define WL_CANNOT_INITIALISE 3
+#define WL_DEVICE_LOST 999
+
+/* A new socket to the device for the calling thread, or -1. */
+int wl_open_socket(void);
+
+/* Whether this is the child of a process that had a device. CUDA cannot be used there. */
+bool wl_is_orphan(void);
+
+bool wl_send(int socket, const void *bytes, size_t size);
+
+/* Makes the pages at `host` the same memory as those at `alias` in the arena, or private again if
+ * `alias` is 0. Their contents are kept. */
+bool wl_share_pages(uint64_t host, uint64_t size, uint64_t alias);
+
+#endif

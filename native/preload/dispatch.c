@@ -1,0 +1,177 @@
+/* The few calls that are answered in this process. All others go to the device as they are. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "channel.h"
+#include "connection.h"
+#include "scanner.h"
+
+#define MAX_NESTED_LAUNCHES 32
+#define MISSING_CONFIGURATION 52
+
+/* Registrations come from constructors, in processes that may never use a GPU. They are kept as
+ * lines of text, and sent ahead of the next real call. */
+static pthread_mutex_t journal_lock = PTHREAD_MUTEX_INITIALIZER;
+static FILE *_Atomic journal;
+static char *journal_text;
+static size_t journal_size;
+
+static _Thread_local uint64_t configurations[MAX_NESTED_LAUNCHES][WL_REGISTER_ARGUMENTS];
+static _Thread_local unsigned pending_launches;
+
+static void note(const char *kind, uint64_t handle, uint64_t address, const char *name)
+{
+    pthread_mutex_lock(&journal_lock);
+    if (!journal && !(journal = open_memstream(&journal_text, &journal_size)))
+        abort();
+    fprintf(journal, "%s %lx %lx %s\n", kind, handle, address, name);
+    pthread_mutex_unlock(&journal_lock);
+}
+
+static void send_journal(void)
+{
+    static const struct wl_entry entry = {.name = "wlRegister"};
+    pthread_mutex_lock(&journal_lock);
+    if (journal) {
+        fclose(journal);
+        wl_request(&entry, NULL, journal_text, journal_size);
+        free(journal_text);
+        journal = NULL;
+    }
+    pthread_mutex_unlock(&journal_lock);
+}
+
+static uint64_t forward(const struct wl_entry *entry, uint64_t arguments[WL_ARGUMENTS])
+{
+    if (journal && !wl_is_orphan())
+        send_journal();
+    return wl_request(entry, arguments, NULL, 0);
+}
+
+static uint64_t register_fatbin(const struct wl_entry *entry, uint64_t arguments[WL_ARGUMENTS])
+{
+    (void)entry;
+    /* Never freed, so that no two fatbins ever share a handle. */
+    uint64_t *handle = malloc(sizeof *handle);
+    if (!handle)
+        abort();
+    note("fatbin", (uint64_t)handle, *handle = arguments[0], "-");
+    return (uint64_t)handle;
+}
+
+static uint64_t register_symbol(const struct wl_entry *entry, uint64_t arguments[WL_ARGUMENTS])
+{
+    note(entry->name + strlen("__cudaRegister"), arguments[0], arguments[1], (char *)arguments[3]);
+    return 0;
+}
+
+static uint64_t finish(const struct wl_entry *entry, uint64_t arguments[WL_ARGUMENTS])
+{
+    (void)entry;
+    static const struct wl_entry drain = {.name = "wlDrain"};
+    if (arguments) {
+        note("unregister", arguments[0], 0, "-");
+        wl_forget_kernels();
+    }
+    return wl_is_connected() ? wl_request(&drain, NULL, NULL, 0) : 0;
+}
+
+/* Launches that the program never waited for still run to their end, and are counted. */
+__attribute__((destructor)) static void finish_at_exit(void)
+{
+    finish(NULL, NULL);
+}
+
+static uint64_t ignore(const struct wl_entry *entry, uint64_t arguments[WL_ARGUMENTS])
+{
+    (void)entry, (void)arguments;
+    return 0;
+}
+
+static uint64_t push_configuration(const struct wl_entry *entry, uint64_t arguments[WL_ARGUMENTS])
+{
+    (void)entry;
+    /* Launches nest through their arguments, and an exception there skips the pop. So this is a
+     * ring, in which abandoned configurations are overwritten. */
+    memcpy(configurations[pending_launches++ % MAX_NESTED_LAUNCHES], arguments,
+           sizeof *configurations);
+    return 0;
+}
+
+static uint64_t pop_configuration(const struct wl_entry *entry, uint64_t arguments[WL_ARGUMENTS])
+{
+    (void)entry;
+    if (!pending_launches)
+        return MISSING_CONFIGURATION;
+    const uint64_t *saved = configurations[--pending_launches % MAX_NESTED_LAUNCHES];
+    memcpy((void *)arguments[0], &saved[0], 12);
+    memcpy((void *)arguments[1], &saved[2], 12);
+    memcpy((void *)arguments[2], &saved[4], 8);
+    memcpy((void *)arguments[3], &saved[5], 8);
+    return 0;
+}
+
+/* A kernel's handle is the address of its host stub. */
+static uint64_t get_kernel(const struct wl_entry *entry, uint64_t arguments[WL_ARGUMENTS])
+{
+    (void)entry;
+    *(uint64_t *)arguments[0] = arguments[1];
+    return 0;
+}
+
+static uint64_t error_text(const struct wl_entry *entry, uint64_t arguments[WL_ARGUMENTS])
+{
+    uint64_t text = forward(entry, arguments);
+    return text == WL_CANNOT_INITIALISE ? (uint64_t)"initialization error"
+           : text == WL_DEVICE_LOST     ? (uint64_t)"the warplens device process is gone"
+                                        : text;
+}
+
+static const struct {
+    const char *name;
+    wl_handler *handler;
+} LOCAL_HANDLERS[] = {
+    {"__cudaRegisterFatBinary", register_fatbin},
+    {"__cudaRegisterFatBinaryEnd", ignore},
+    {"__cudaUnregisterFatBinary", finish},
+    {"__cudaRegisterFunction", register_symbol},
+    {"__cudaRegisterVar", register_symbol},
+    {"__cudaRegisterManagedVar", register_symbol},
+    {"__cudaPushCallConfiguration", push_configuration},
+    {"__cudaPopCallConfiguration", pop_configuration},
+    {"__cudaGetKernel", get_kernel},
+    {"cudaGetErrorString", error_text},
+    {"cudaGetErrorName", error_text},
+};
+
+static wl_handler *choose_handler(const char *name)
+{
+    for (size_t i = 0; i < sizeof LOCAL_HANDLERS / sizeof *LOCAL_HANDLERS; i++)
+        if (!strcmp(name, LOCAL_HANDLERS[i].name))
+            return LOCAL_HANDLERS[i].handler;
+    return forward;
+}
+
+uint64_t wl_dispatch(struct wl_entry *entry, const uint64_t registers[WL_REGISTER_ARGUMENTS],
+                     const uint64_t *stack, const void *caller)
+{
+    int saved = errno;
+    uint64_t arguments[WL_ARGUMENTS];
+    memcpy(arguments, registers, WL_REGISTER_ARGUMENTS * sizeof *arguments);
+    memcpy(arguments + WL_REGISTER_ARGUMENTS, stack,
+           (WL_ARGUMENTS - WL_REGISTER_ARGUMENTS) * sizeof *arguments);
+    if (!entry->handler)
+        entry->handler = choose_handler(entry->name);
+    /* A runtime that could not be redirected shows itself by calling the driver. */
+    const char *uncaptured = entry->version ? NULL : wl_uncaptured_object(caller);
+    uint64_t result =
+        uncaptured ? wl_report_uncaptured(uncaptured) : entry->handler(entry, arguments);
+    errno = saved;
+    return result;
+}

@@ -1,0 +1,43 @@
+/* Every redirected API function arrives at wl_enter with its wl_entry, whatever its signature. */
+#ifndef WL_ENTRY_H
+#define WL_ENTRY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define WL_EXPORT __attribute__((visibility("default")))
+#define WL_REGISTER_ARGUMENTS 6
+#define WL_ARGUMENTS 24
+#define WL_TRAMPOLINE_BYTES 32
+#define WL_JUMP_BYTES 5
+
+/* `arguments` are the integer registers, then the first words of the stack. */
+struct wl_entry;
+typedef uint64_t wl_handler(const struct wl_entry *entry, uint64_t arguments[WL_ARGUMENTS]);
+
+struct wl_entry {
+    const char *name;
+    /* The runtime's major version, or 0 for the driver. */
+    uint64_t version;
+    /* Chosen at the first call. */
+    wl_handler *_Atomic handler;
+};
+
+uint64_t wl_dispatch(struct wl_entry *entry, const uint64_t registers[WL_REGISTER_ARGUMENTS],
+                     const uint64_t *stack, const void *caller);
+
+/* Writes code that enters with `entry`, and a jump to it over the start of `function`. Both must
+ * be writable, and within 2 GiB of each other. */
+void wl_write_redirection(uint8_t *function, uint8_t trampoline[WL_TRAMPOLINE_BYTES],
+                          struct wl_entry *entry);
+
+/* Defines an exported function that enters with an entry of its own. */
+#define WL_DEFINE_FACE(name, version)                                                              \
+    __asm__(".pushsection .rodata\n1: .asciz \"" #name "\"\n.popsection\n"                         \
+            ".pushsection .data\n.p2align 3\n2: .quad 1b, " version ", 0\n.popsection\n"           \
+            ".pushsection .text\n.globl " #name "\n.type " #name ", @function\n" #name ":\n"       \
+            "  endbr64\n  lea 2b(%rip), %r11\n  jmp *wl_enter@GOTPCREL(%rip)\n"                    \
+            ".size " #name ", . - " #name "\n.popsection\n");
+
+#endif

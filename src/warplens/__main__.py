@@ -1,0 +1,3 @@
+from warplens.cli.main import main
+
+main()

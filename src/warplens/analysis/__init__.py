@@ -1,0 +1,1 @@
+"""What a stored profile says: totals, and views of it for SQL."""

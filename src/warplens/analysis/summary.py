@@ -1,0 +1,270 @@
+"""A profile's totals: per source line, per kernel and for the whole program."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.profile.directory import Run
+from warplens.profile.log import DIRECTIONS, Problem
+from warplens.profile.metrics import CLASSES, METRICS, at_level, site_sums, with_ratios
+from warplens.profile.reader import Profile
+
+Metrics = dict[str, int | float]
+_GEOMETRY = [f"{kind}_{axis}" for kind in ("grid", "block") for axis in "xyz"]
+_SITE_FACTS = ["site", "block", "ptx_line", "opcode", "class", "text", "file", "line"]
+
+
+@dataclass(frozen=True)
+class Site:
+    """A static instruction. `file` is None without line information."""
+
+    site: int
+    block: int
+    ptx_line: int
+    opcode: str
+    instruction_class: str
+    text: str
+    file: str | None
+    line: int | None
+    sums: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Line:
+    """A source line or, where `file` is None, a PTX line. `source` is "" if it is not known."""
+
+    file: str | None
+    line: int
+    source: str
+    sums: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    dynamic_shared_bytes: int
+    launches: int
+
+
+def _add_up(rows: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    total: Counter[str] = Counter()
+    for row in rows:
+        total.update(row)
+    return dict(total)
+
+
+@dataclass(frozen=True)
+class KernelSummary:
+    """`cpu_threads` is the most that a launch had, and `cpu_time_ns` says nothing about a GPU."""
+
+    kernel_id: str
+    name: str
+    symbol: str
+    code_hash: str
+    compiler: str
+    ptx_target: str
+    order_dependent: bool
+    has_line_info: bool
+    static_shared_bytes: int
+    launches: int
+    cpu_threads: int
+    cpu_time_ns: int
+    geometries: list[Geometry]
+    sums: dict[str, int]
+    _facts: list[list[Any]]
+    _values: NDArray[np.int64]
+    _sources: Mapping[str, list[str]]
+
+    @property
+    def metrics(self) -> Metrics:
+        return with_ratios(self.sums)
+
+    @cached_property
+    def sites(self) -> list[Site]:
+        names = [name for name in self.sums if METRICS[name].scope == "site"]
+        rows = zip(zip(*self._facts, strict=True), self._values.tolist(), strict=True)
+        return [Site(*facts, dict(zip(names, values, strict=True))) for facts, values in rows]  # type: ignore[call-arg]
+
+    def _thread_instructions_by(self, fact: str) -> Counter[str]:
+        column = [name for name in self.sums if METRICS[name].scope == "site"].index(
+            "thread_instructions"
+        )
+        counts: Counter[str] = Counter()
+        for key, count in zip(
+            self._facts[_SITE_FACTS.index(fact)], self._values[:, column].tolist(), strict=True
+        ):
+            counts[key] += count
+        return counts
+
+    @property
+    def opcodes(self) -> dict[str, int]:
+        return dict((+self._thread_instructions_by("opcode")).most_common())
+
+    @property
+    def mix(self) -> dict[str, int]:
+        counts = self._thread_instructions_by("class")
+        return {name: counts[name] for name in CLASSES}
+
+    def line_of(self, site: Site) -> tuple[str | None, int, str]:
+        """A site's file, line and text there."""
+        if site.file is None or not site.line:
+            return None, site.ptx_line, site.text
+        lines = self._sources.get(site.file, ())
+        return site.file, site.line, lines[site.line - 1].strip() if site.line <= len(lines) else ""
+
+    @cached_property
+    def lines(self) -> list[Line]:
+        """The lines that ran, in order."""
+        groups: dict[tuple[str | None, int, str], list[dict[str, int]]] = defaultdict(list)
+        for site in self.sites:
+            if site.sums["warp_instructions"]:
+                groups[self.line_of(site)].append(site.sums)
+        lines = [Line(*place, _add_up(rows)) for place, rows in groups.items()]
+        return sorted(lines, key=lambda line: (line.file or "", line.line))
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`kernels` are those with a measured launch, busiest first."""
+
+    run: Run
+    kernels: list[KernelSummary]
+    memory: dict[str, int]
+    problems: list[Problem]
+    processes: int
+    unmeasured_launches: int
+
+    @property
+    def complete(self) -> bool:
+        finished = self.run.ending in ("exited", "stopped")
+        return finished and all(problem.kind == "skipped" for problem in self.problems)
+
+    @property
+    def launches(self) -> int:
+        return sum(kernel.launches for kernel in self.kernels)
+
+    @property
+    def totals(self) -> Metrics:
+        return with_ratios(_add_up(kernel.sums for kernel in self.kernels))
+
+    @property
+    def mix(self) -> dict[str, int]:
+        return _add_up(kernel.mix for kernel in self.kernels)
+
+    @property
+    def opcodes(self) -> dict[str, int]:
+        return dict(Counter(_add_up(kernel.opcodes for kernel in self.kernels)).most_common())
+
+
+def _rows_by(keys: list[Any]) -> dict[Any, list[int]]:
+    rows = defaultdict(list)
+    for row, key in enumerate(keys):
+        rows[key].append(row)
+    return rows
+
+
+def _matrix(table: Any, names: list[str]) -> NDArray[np.int64]:
+    return np.stack([table[name].to_numpy() for name in names], axis=1).astype(np.int64, copy=False)
+
+
+def summarise(profile: Profile) -> Summary:
+    metrics = site_sums(profile.level)
+    shape = [*_GEOMETRY, "dynamic_shared_bytes"]
+    launches = profile.table(
+        "launches", ["kernel_id", "status", "cpu_threads", "duration_ns", *shape]
+    )
+    launch_values = _matrix(launches, ["cpu_threads", "duration_ns", *shape])
+    launch_rows = _rows_by(
+        list(zip(launches["kernel_id"].to_pylist(), launches["status"].to_pylist(), strict=True))
+    )
+    sites = profile.table("instructions", ["kernel_id", *_SITE_FACTS, *metrics])
+    site_rows, site_values = _rows_by(sites["kernel_id"].to_pylist()), _matrix(sites, metrics)
+    facts = [sites[name].to_pylist() for name in _SITE_FACTS]
+    sources = {
+        row["file"]: row["text"].replace("\r\n", "\n").split("\n")
+        for row in profile.table("sources").to_pylist()
+    }
+    problems = [Problem(**row) for row in profile.table("unmeasured").to_pylist()]
+    kernels = []
+    for kernel_id, record in {
+        r["kernel_id"]: r for r in profile.table("kernels").to_pylist()
+    }.items():
+        own = launch_values[launch_rows[kernel_id, "measured"]]
+        if not len(own):
+            if launch_rows[kernel_id, "skipped"]:
+                problems.append(
+                    Problem("skipped", record["name"], "It ran, but the filters left it out.")
+                )
+            continue
+        # Each shard that ran the kernel has its own row for every site.
+        rows, size = site_rows[kernel_id], record["instructions"]
+        values = (
+            site_values[rows].reshape(-1, size, len(metrics)).sum(axis=0)
+            if size
+            else site_values[:0]
+        )
+        shapes = Counter(map(tuple, own[:, 2:].tolist())).most_common()
+        sums = dict(zip(metrics, values.sum(axis=0).tolist(), strict=True))
+        sums["threads"] = int(own[:, 2:8].prod(axis=1).sum())
+        sums["basic_blocks"] = record["basic_blocks"]
+        kernels.append(
+            KernelSummary(
+                **{k: v for k, v in record.items() if k not in ("instructions", "basic_blocks")},
+                launches=len(own),
+                cpu_threads=int(own[:, 0].max()),
+                cpu_time_ns=int(own[:, 1].sum()),
+                geometries=[Geometry(s[:3], s[3:6], s[6], count) for s, count in shapes],
+                sums={m.name: sums[m.name] for m in at_level(profile.level) if m.name in sums},
+                _facts=[[column[row] for row in rows[:size]] for column in facts],
+                _values=values,
+                _sources=sources,
+            )
+        )
+    kernels.sort(key=lambda kernel: (-kernel.sums["warp_instructions"], kernel.name))
+    return Summary(
+        profile.runs[0],
+        kernels,
+        _memory(profile),
+        list(dict.fromkeys(problems)),
+        profile.table("processes", ["pid"]).num_rows,
+        launches.num_rows - sum(kernel.launches for kernel in kernels),
+    )
+
+
+def _memory(profile: Profile) -> dict[str, int]:
+    """Pinned memory is the host's, so it is counted apart. The peak is the largest process's."""
+    memory: Counter[str] = Counter(
+        dict.fromkeys(
+            ["allocations", "allocated_bytes", "peak_bytes", "largest_allocation_bytes"], 0
+        )
+    )
+    memory.update(dict.fromkeys(["unfreed_bytes", "pinned_allocations", "pinned_bytes"], 0))
+    in_use: Counter[str] = Counter()
+    events = profile.table("allocations", ["process", "event", "kind", "bytes"])
+    for process, event, kind, size in zip(*events.to_pydict().values(), strict=True):
+        if kind == "pinned":
+            memory.update(
+                pinned_allocations=event == "allocate", pinned_bytes=size * (event == "allocate")
+            )
+        elif event == "free":
+            in_use[process] -= size
+        else:
+            in_use[process] += size
+            memory.update(allocations=1, allocated_bytes=size)
+            memory["peak_bytes"] = max(memory["peak_bytes"], in_use[process])
+            memory["largest_allocation_bytes"] = max(memory["largest_allocation_bytes"], size)
+    memory["unfreed_bytes"] = in_use.total()
+    transfers = profile.table("transfers", ["direction", "bytes"])
+    sizes, rows = transfers["bytes"].to_numpy(), _rows_by(transfers["direction"].to_pylist())
+    for direction in DIRECTIONS:
+        memory[f"{direction}_bytes"] = int(sizes[rows[direction]].sum())
+        memory[f"{direction}_copies"] = len(rows[direction])
+    return dict(memory)

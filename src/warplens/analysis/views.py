@@ -1,0 +1,113 @@
+"""A profile as a SQL database: its tables, and views that add them up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+
+from warplens.profile.directory import ProfileError
+from warplens.profile.metrics import CLASSES, at_level, site_sums
+from warplens.profile.reader import Profile
+from warplens.profile.schema import TABLES
+
+VIEWS = {
+    "by_kernel": "a kernel, with every metric and its mix",
+    "by_launch": "a launch, with its kernel's name, its geometry, every metric and its mix",
+    "by_line": "a source line of a kernel or, without line information, a PTX line",
+    "by_block": "a basic block, with its length and how often it ran",
+    "by_instruction": "a static instruction",
+    "by_opcode": "an opcode of a kernel",
+    "launch_instructions": "one metric's value at one site in one launch",
+}
+
+
+def _ratios(level: str) -> str:
+    return ", ".join(
+        f"({' + '.join(m.numerator)}) / nullif({m.scale} * ({' + '.join(m.denominator)}), 0) AS {m.name}"
+        for m in at_level(level)
+        if m.denominator
+    )
+
+
+def _definitions(level: str) -> dict[str, str]:
+    sums = ", ".join(f"sum({name})::BIGINT AS {name}" for name in site_sums(level))
+    mix = ", ".join(f"sum(mix_{name})::BIGINT AS mix_{name}" for name in CLASSES)
+    kernels = "(SELECT DISTINCT ON (kernel_id) * FROM kernels)"
+    measured = "kernel_id IN (SELECT kernel_id FROM launches WHERE status = 'measured')"
+
+    def grouped(keys: str, order: str, extra: str = "") -> str:
+        return (
+            f"SELECT *, {_ratios(level)} FROM (SELECT name AS kernel, {keys}, {extra} {sums}, kernel_id "
+            f"FROM instructions JOIN {kernels} USING (kernel_id) WHERE {measured} GROUP BY ALL) "
+            f"ORDER BY kernel, kernel_id, {order}"
+        )
+
+    return {
+        "by_kernel": f"""
+            SELECT *, {_ratios(level)} FROM (
+                SELECT name AS kernel, symbol, count(*) AS launches, order_dependent, basic_blocks,
+                    sum(threads)::BIGINT AS threads, {sums}, {mix}, kernel_id
+                FROM launches JOIN {kernels} USING (kernel_id) WHERE status = 'measured' GROUP BY ALL)
+            ORDER BY warp_instructions DESC, kernel""",
+        "by_launch": f"""
+            SELECT name AS kernel, launches.* EXCLUDE (counters), {_ratios(level)}
+            FROM launches JOIN {kernels} USING (kernel_id) ORDER BY length(process), process, launch""",
+        "by_line": grouped("file, coalesce(line, ptx_line) AS line", "file, line"),
+        "by_block": grouped(
+            "block",
+            "block",
+            "count(DISTINCT site) AS length, min(ptx_line) AS ptx_line, "
+            "arg_min(file, site) AS file, arg_min(line, site) AS line,",
+        ),
+        "by_instruction": grouped("site, block, ptx_line, file, line, class, text", "site"),
+        "by_opcode": grouped("opcode", "thread_instructions DESC, opcode"),
+        "launch_instructions": """
+            SELECT process, launch, kernel_id, site, metric,
+                sum(counters[counter + 1] * weight)::BIGINT AS value
+            FROM launches JOIN (SELECT DISTINCT * FROM terms) USING (kernel_id)
+            WHERE status = 'measured' GROUP BY ALL""",
+    }
+
+
+@dataclass(frozen=True)
+class Result:
+    columns: list[str]
+    rows: Iterator[tuple[Any, ...]]
+
+
+@contextmanager
+def query(profile: Profile, sql: str) -> Iterator[Result]:
+    """Runs SQL. The rows are fetched as they are read."""
+    settings: dict[str, Any] = {"autoinstall_known_extensions": False}
+    with duckdb.connect(config=settings) as database:
+        try:
+            for table in TABLES:
+                # DuckDB reads a path as a glob, in which a bracket quotes one character.
+                paths = [
+                    "".join(f"[{c}]" if c in "*?[" else c for c in str(path))
+                    for path in profile.files(table)
+                ]
+                database.read_parquet(
+                    paths, union_by_name=True, hive_partitioning=False
+                ).create_view(table)
+            for name, definition in _definitions(profile.level).items():
+                database.execute(f"CREATE VIEW {name} AS {definition}")
+            cursor = database.execute(sql)
+
+            def rows() -> Iterator[tuple[Any, ...]]:
+                while batch := cursor.fetchmany(4096):
+                    yield from batch
+
+            described = cursor.description if cursor else None
+            yield Result(
+                [column[0] for column in described or ()], rows() if described else iter(())
+            )
+        except duckdb.Error as error:
+            names = ", ".join([*VIEWS, *TABLES])
+            raise ProfileError(
+                f"The query failed. {error}\nThe views and tables are: {names}."
+            ) from None

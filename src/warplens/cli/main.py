@@ -1,0 +1,57 @@
+"""The `warplens` command."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+import warplens
+from warplens.cli import build, demo, doctor, query, report, run
+from warplens.errors import WarplensError
+from warplens.profile.directory import ProfileError
+from warplens.report.wording import printable
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+# Everything after the program's name belongs to the program.
+_RUNS_A_PROGRAM = {"allow_interspersed_args": False}
+app.command(context_settings=_RUNS_A_PROGRAM)(run.run)
+app.command()(report.report)
+app.command()(query.query)
+app.command(context_settings=_RUNS_A_PROGRAM)(build.build)
+app.command()(demo.demo)
+app.command()(doctor.doctor)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"warplens {warplens.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Exact, chip-independent profiles of GPU programs, with no GPU needed."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="warplens")
+    except (WarplensError, ProfileError) as error:
+        print("warplens:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        sys.exit(error.status if isinstance(error, WarplensError) else 2)
+    except BrokenPipeError:
+        os._exit(128 + signal.SIGPIPE)

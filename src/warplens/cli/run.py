@@ -1,0 +1,154 @@
+"""`warplens run`."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import shlex
+import sys
+import tempfile
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from warplens.cuda.gpus import find_gpu
+from warplens.cuda.session import Filters, Settings, compile_pattern
+from warplens.errors import FAILURE_STATUS, UsageError, WarplensError
+from warplens.launcher import machine
+from warplens.launcher.run import profile_program
+from warplens.launcher.supervisor import Job
+
+
+class Level(StrEnum):
+    counts = "counts"
+    standard = "standard"
+
+
+class Backend(StrEnum):
+    cpu = "cpu"
+    gpu = "gpu"
+
+
+Output = Annotated[
+    Path | None,
+    Option(
+        "-o", "--output", metavar="PROFILE", help="Where to write [default: PROGRAM.N.warplens]."
+    ),
+]
+Force = Annotated[bool, Option("--force", help="Replace an existing profile.")]
+
+
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- PROGRAM|FILE.cu [ARG]...")],
+    output: Output = None,
+    level: Annotated[Level, Option(help="`standard` adds memory metrics.")] = Level.standard,
+    backend: Annotated[Backend, Option(help="What runs the kernels.")] = Backend.cpu,
+    gpu_model: Annotated[
+        str, Option(metavar="NAME|sm_XX", help="The GPU that the program is told it has.")
+    ] = "a100",
+    kernel: Annotated[
+        list[str] | None,
+        Option(metavar="PATTERN", help="Measure only these: a glob, or regex:EXPRESSION."),
+    ] = None,
+    range_: Annotated[
+        str | None, Option("--range", metavar="NAME", help="Measure only inside this NVTX range.")
+    ] = None,
+    launch_skip: Annotated[
+        int, Option(min=0, metavar="N", help="Leave out the first N matching launches.")
+    ] = 0,
+    launch_count: Annotated[
+        int | None, Option(min=0, metavar="N", help="Measure at most N launches.")
+    ] = None,
+    stop_after: Annotated[
+        int | None, Option(min=1, metavar="N", help="End the program after N measured launches.")
+    ] = None,
+    wait_for_start: Annotated[
+        bool, Option("--wait-for-start", help="Measure nothing until cudaProfilerStart.")
+    ] = False,
+    cpu_threads: Annotated[
+        int | None, Option(min=1, max=1024, metavar="N", help="[default: the usable cores]")
+    ] = None,
+    devices: Annotated[int, Option(min=1, max=64, metavar="N", help="How many GPUs to offer.")] = 1,
+    device_memory: Annotated[
+        str | None, Option(metavar="SIZE", help="Such as 4G [default: 3/4 of the usable memory].")
+    ] = None,
+    check_memory: Annotated[
+        bool, Option("--check-memory", help="Fault on any access outside an allocation.")
+    ] = False,
+    timeout: Annotated[
+        float | None, Option(min=0.001, metavar="SECONDS", help="End the program after this long.")
+    ] = None,
+    nvcc_flags: Annotated[str, Option(metavar="FLAGS", help="For compiling FILE.cu.")] = "",
+    quiet: Annotated[
+        bool, Option("-q", "--quiet", help="Print no progress, and a summary only of trouble.")
+    ] = False,
+    force: Force = False,
+) -> None:
+    """Run a CUDA program on the CPU, and profile its kernels."""
+    if backend is Backend.gpu:
+        raise WarplensError("This version has no GPU back end. Use --backend cpu.")
+    filters = Filters(
+        tuple(kernel or ()), range_, launch_skip, launch_count, stop_after, wait_for_start
+    )
+    for pattern in (*filters.kernels, range_ or ""):
+        compile_pattern(pattern)
+    settings = Settings(
+        find_gpu(gpu_model),
+        level.value,
+        cpu_threads or machine.usable_cores(),
+        machine.parse_size(device_memory) if device_memory else machine.usable_memory(),
+        filters,
+        check_memory,
+        devices,
+    )
+    if settings.gpu.capability >= 90:
+        print(
+            f"warplens: as {settings.gpu.name}, the program may choose kernels that use clusters, "
+            "TMA or wgmma, which the CPU engine refuses. --gpu-model a100 avoids them.",
+            file=sys.stderr,
+        )
+    with tempfile.TemporaryDirectory(prefix="warplens-") as scratch:
+        program = command[0]
+        if program.endswith(".cu"):
+            from warplens.launcher.toolchain import compile_source
+
+            capability = settings.gpu.capability
+            program = str(
+                compile_source(Path(program), Path(scratch), capability, _split(nvcc_flags))
+            )
+        elif nvcc_flags:
+            raise UsageError("--nvcc-flags applies only when the program is a .cu file.")
+        job = Job([program, *command[1:]], settings, timeout, quiet)
+        status = _profile_and_summarise(job, output, force, command)
+    # Nothing is left to tidy, and unloading the large libraries would take longer than the run.
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
+def _split(flags: str) -> list[str]:
+    try:
+        return shlex.split(flags)
+    except ValueError as error:
+        raise UsageError(f"--nvcc-flags cannot be split into words: {error}.") from None
+
+
+def _profile_and_summarise(job: Job, output: Path | None, force: bool, shown: list[str]) -> int:
+    # The report's libraries are slow to load, so that is done while the program runs.
+    path, ending = profile_program(
+        job, output, force, shown, meanwhile=lambda: importlib.import_module("warplens.report.text")
+    )
+    from warplens.analysis.summary import summarise
+    from warplens.profile.reader import Profile
+    from warplens.report.text import write_text
+
+    summary = summarise(Profile(path))
+    if not job.quiet or not summary.complete:
+        write_text(summary, sys.stderr, str(path), one_screen=True)
+    if ending.lost:
+        raise WarplensError(ending.lost)
+    failed = any(problem.kind == "unsupported" for problem in summary.problems)
+    return FAILURE_STATUS if failed else ending.exit_code

@@ -1,0 +1,1 @@
+"""The CUDA device: what the runtime's and the driver's calls mean."""

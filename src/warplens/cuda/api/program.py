@@ -1,0 +1,82 @@
+"""What the preload library itself reports: registrations, callbacks and the program's end."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from warplens.cuda.api.table import entry
+from warplens.cuda.call import Call
+from warplens.cuda.client import Client
+from warplens.cuda.device import Device
+from warplens.cuda.modules import Function, Module, ptx_in_fatbin
+from warplens.cuda.status import CudaError, UnsupportedError
+
+
+def _fatbin_module(device: Device, address: int) -> Module:
+    def fetch(client: Client) -> list[str]:
+        return ptx_in_fatbin(client.read, address, device.gpu.capability)
+
+    return Module(fetch, device.memory)
+
+
+@entry("wlRegister", always=True)
+def register(call: Call) -> None:
+    device = call.device
+    for line in call.request.payload.decode(errors="replace").splitlines():
+        kind, handle_text, address_text, name = line.split(" ", 3)
+        handle, address = int(handle_text, 16), int(address_text, 16)
+        if kind == "fatbin":
+            device.fatbins[handle] = _fatbin_module(device, address)
+        elif handle not in device.fatbins:
+            continue
+        elif kind == "Function":
+            device.stubs[address] = Function(device.fatbins[handle], name)
+        elif kind == "Var":
+            device.symbols[address] = device.fatbins[handle], name
+        elif kind == "ManagedVar":
+            device.fatbins[handle].managed[address] = name
+        else:
+            _unregister(device, device.fatbins.pop(handle))
+
+
+def _unregister(device: Device, module: Module) -> None:
+    device.stubs = {at: f for at, f in device.stubs.items() if f.module is not module}
+    device.symbols = {at: s for at, s in device.symbols.items() if s[0] is not module}
+    module.unload()
+
+
+@entry("__cudaInitModule", always=True)
+def place_managed_variables(call: Call, handle: int) -> int:
+    device = call.device
+    module = device.fatbins[handle]
+    with device.loading:
+        for pointer, name in module.managed.items():
+            address = module.variable(0, call.client, name).address
+            device.symbols[address] = module, name
+            call.put(pointer, "Q", address)
+    return 1
+
+
+@entry("wlDrain", always=True)
+def drain(call: Call) -> None:
+    with suppress(CudaError):
+        call.synchronise()
+
+
+@entry("wlNextCallback", always=True)
+def run_next_callback(call: Call) -> None:
+    assert call.device.callbacks is not None
+    command, returned = call.device.callbacks.get()
+    call.client.call(command.function, command.arguments)
+    returned.set()
+
+
+@entry("wlUncaptured", always=True)
+def report_stripped_runtime(call: Call) -> None:
+    raise UnsupportedError(
+        os.fsdecode(call.request.payload),
+        "It has a static CUDA runtime whose symbols were stripped, so its calls cannot be captured. "
+        "Use the file from before `strip` (`strip -g` is harmless), link with -cudart shared, or "
+        "rebuild under `warplens build -- make`.",
+    )

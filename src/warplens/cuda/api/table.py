@@ -1,0 +1,113 @@
+"""The table of entries, and the decoding of their arguments.
+
+A handler takes the `Call`, then the C function's parameters. Their annotations give their C
+types: `int` is a pointer, handle or size. It may leave out trailing parameters. It returns None
+for success or, if the C function returns something other than a status, that value.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+from warplens.cuda.call import Call
+from warplens.cuda.client import REGISTER_ARGUMENTS
+from warplens.cuda.interface import DRIVER
+from warplens.cuda.status import CudaError, UnsupportedError, code_of
+from warplens.engine.memory import OutOfMemoryError
+from warplens.profile.log import Problem
+
+Int = int
+Unsigned = int
+# Structures that are passed by value: cudaExtent or cudaPos, and cudaPitchedPtr.
+Triple = tuple[int, int, int]
+Pitched = tuple[int, int, int, int]
+
+Handler = TypeVar("Handler", bound=Callable[..., int | None])
+_LOW = 0xFFFF_FFFF
+_DECODERS: dict[str, tuple[int, Callable[[tuple[int, ...], int], Any]]] = {
+    "int": (1, lambda words, at: words[at]),
+    "Int": (1, lambda words, at: (words[at] + 2**31 & _LOW) - 2**31),
+    "Unsigned": (1, lambda words, at: words[at] & _LOW),
+    "Dim3": (2, lambda words, at: (words[at] & _LOW, words[at] >> 32, words[at + 1] & _LOW)),
+    "Triple": (3, lambda words, at: words[at : at + 3]),
+    "Pitched": (4, lambda words, at: words[at : at + 4]),
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An entry that is `always` available also works after a kernel's fault."""
+
+    handler: Callable[..., int | None]
+    always: bool
+
+
+ENTRIES: dict[str, Entry] = {}
+
+
+def entry(names: str, always: bool = False) -> Callable[[Handler], Handler]:
+    """Enters a handler under some names. It serves their per-thread-stream forms too."""
+
+    def enter(handler: Handler) -> Handler:
+        ENTRIES.update(dict.fromkeys(names.split(), Entry(handler, always)))
+        return handler
+
+    return enter
+
+
+def plain_name(name: str) -> str:
+    return re.sub(r"_pt(sz|ds)$", "", name)
+
+
+@cache
+def _prepare(name: str) -> tuple[Entry, list[tuple[Callable[..., Any], int]]] | None:
+    """The entry, and where the System V convention puts each of its arguments."""
+    found = ENTRIES.get(plain_name(name))
+    if found is None:
+        return None
+    places, register, stack = [], 0, REGISTER_ARGUMENTS
+    for annotation in list(found.handler.__annotations__.values())[1:-1]:
+        words, decoder = _DECODERS[annotation]
+        if words <= 2 and register + words <= REGISTER_ARGUMENTS:
+            places.append((decoder, register))
+            register += words
+        else:
+            places.append((decoder, stack))
+            stack += words
+    return found, places
+
+
+def _invoke(call: Call) -> int:
+    request = call.request
+    if request.version == 11:
+        raise UnsupportedError("the CUDA 11 runtime", "It is too old. Rebuild with CUDA 12 or 13.")
+    prepared = _prepare(request.name)
+    if prepared is None:
+        raise UnsupportedError(
+            plain_name(request.name),
+            "This call is not supported, so it returned cudaErrorNotSupported. The manual's "
+            "compatibility page lists the calls that are; avoid this one in the run that you profile.",
+        )
+    found, places = prepared
+    if call.device.sticky and not found.always:
+        raise CudaError(call.device.sticky)
+    try:
+        return found.handler(call, *[decode(request.arguments, at) for decode, at in places]) or 0
+    except OutOfMemoryError:
+        raise CudaError("MemoryAllocation") from None
+
+
+def handle(call: Call) -> int:
+    """Makes a call, and returns what the program gets back."""
+    try:
+        return _invoke(call)
+    except CudaError as error:
+        if isinstance(error, UnsupportedError):
+            call.device.recorder.writer.problem(Problem("unsupported", error.subject, error.reason))
+        if call.request.version != DRIVER and error.code != code_of("NotReady"):
+            call.thread.last_error = error.code
+        return error.code

@@ -1,0 +1,63 @@
+"""Explains a kernel's fault to the user, and picks the error that CUDA would give the program."""
+
+from __future__ import annotations
+
+from warplens.cuda.recorder import describe_site
+from warplens.engine.abi import FaultKind
+from warplens.engine.launch import Fault, Launch, Outcome
+from warplens.engine.layout import SHARED_START
+from warplens.engine.memory import DeviceMemory
+
+_FAULTS = {
+    FaultKind.WILD_ADDRESS: ("IllegalAddress", "A device function was given an invalid address"),
+    FaultKind.MISALIGNED: ("MisalignedAddress", ""),
+    FaultKind.TRAP: ("LaunchFailure", "A trap instruction ran"),
+    FaultKind.ASSERTION: ("Assert", "An assertion failed"),
+    FaultKind.STACK_OVERFLOW: ("IllegalAddress", "Recursion overflowed the stack"),
+    FaultKind.DEADLOCK: ("LaunchFailure", "Every warp of a block waits for ever at a barrier"),
+    FaultKind.BAD_TARGET: ("InvalidPc", "An indirect call or jump had an invalid target"),
+}
+_NEARBY = 64 << 20
+
+
+def _whereabouts(fault: Fault, launch: Launch, memory: DeviceMemory) -> str:
+    address = fault.address
+    if fault.space == "shared":
+        size = launch.kernel.layout.dynamic_shared_start + launch.dynamic_shared - SHARED_START
+        offset = (address - SHARED_START + 2**31) % 2**32 - 2**31
+        return f"offset {offset} of the block's {size} bytes of shared memory"
+    if fault.space in ("local", "param"):
+        return f"offset {address:#x} of {'local memory' if fault.space == 'local' else 'the parameters'}"
+    if not memory.holds(address):
+        kind = "a null pointer" if address < 1 << 20 else "not device memory (a host pointer?)"
+        return f"{address:#x}, which is {kind}"
+    if freed := memory.find_freed(address):
+        inside = address - freed.address
+        return f"{address:#x}, {inside} bytes into a freed allocation of {freed.size} bytes"
+    below, above = memory.nearest(address), memory.following(address)
+    past = address - below.address - below.size if below else _NEARBY
+    if above and above.address - address < min(past, _NEARBY):
+        place, near = f"{above.address - address} bytes before", above
+    elif below and past < _NEARBY:
+        place = f"{past} bytes after" if past >= 0 else f"{address - below.address} bytes into"
+        near = below
+    else:
+        return f"{address:#x}, which is not allocated"
+    return f"{address:#x}, {place} the allocation of {near.size} bytes at {near.address:#x}"
+
+
+def explain(launch: Launch, outcome: Outcome, memory: DeviceMemory) -> tuple[str, str]:
+    """The name of the CUDA error, and a sentence for the user."""
+    fault = outcome.fault
+    assert fault is not None
+    error, what = _FAULTS[fault.kind]
+    if fault.width:
+        adjective = "Misaligned" if fault.kind is FaultKind.MISALIGNED else "Out-of-bounds"
+        access = f"{adjective} {fault.width}-byte {'write' if fault.is_store else 'read'}"
+        what = f"{access} of {_whereabouts(fault, launch, memory)},"
+    where = describe_site(launch.kernel.kernel, fault.site)
+    block, thread = (",".join(map(str, position)) for position in (fault.block, fault.thread))
+    return error, (
+        f"{what} at {where}, in block ({block}), thread ({thread}). "
+        f"The program was given cudaError{error}."
+    )

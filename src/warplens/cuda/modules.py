@@ -1,0 +1,126 @@
+"""The code that a program has registered or loaded. PTX is fetched and parsed on first use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from warplens.cuda import fatbin
+from warplens.cuda.client import Client
+from warplens.cuda.fatbin import FatbinError
+from warplens.cuda.names import demangle
+from warplens.cuda.recorder import user_location
+from warplens.cuda.status import CudaError, UnsupportedError
+from warplens.engine.memory import Allocation, DeviceMemory
+from warplens.engine.program import LoadedKernel, LoadedModule
+from warplens.ptx import syntax
+from warplens.ptx.linker import link
+from warplens.ptx.parser import parse
+from warplens.ptx.syntax import PtxError
+
+NO_PTX = (
+    "It was built without PTX, and machine code for a GPU cannot run on the CPU. Rebuild under "
+    "`warplens build -- make`, or give nvcc -gencode arch=compute_80,code=compute_80."
+)
+
+
+class NoPtxError(Exception):
+    pass
+
+
+def decode_ptx(image: bytes) -> str:
+    return image.partition(b"\0")[0].decode(errors="surrogateescape")
+
+
+def ptx_in_fatbin(read: fatbin.Reader, address: int, capability: int) -> list[str]:
+    """The PTX of a fatbin or its wrapper: several modules if they were linked on the device."""
+    whole, parts = fatbin.unwrap(read, address)
+    texts = []
+    for part in parts or [whole]:
+        images = list(fatbin.list_images(read, part))
+        if image := fatbin.choose(images, fatbin.PTX, capability):
+            texts.append(decode_ptx(image.load(read)))
+    if not texts:
+        raise NoPtxError
+    return texts
+
+
+@dataclass(eq=False)
+class Module:
+    """Each device has its own copy of the module's variables, as on real GPUs."""
+
+    fetch: Callable[[Client], list[str]]
+    memory: DeviceMemory
+    managed: dict[int, str] = field(default_factory=dict)
+    _parsed: syntax.Module | None = None
+    _loaded: dict[int, LoadedModule] = field(default_factory=dict)
+
+    def parsed(self, client: Client, subject: str) -> syntax.Module:
+        if self._parsed is None:
+            try:
+                self._parsed = link([parse(text) for text in self.fetch(client)])
+            except NoPtxError:
+                raise UnsupportedError(subject, NO_PTX, "NoKernelImageForDevice") from None
+            except FatbinError as error:
+                reason = f"Its fatbin cannot be read: {error}. Rebuild the program."
+                raise UnsupportedError(subject, reason, "InvalidKernelImage") from None
+            except PtxError as error:
+                raise unrunnable(subject, error) from None
+        return self._parsed
+
+    def on(self, device: int, client: Client, subject: str) -> LoadedModule:
+        if device not in self._loaded:
+            first = next(iter(self._loaded.values()), None)
+            self._loaded[device] = LoadedModule(self.parsed(client, subject), self.memory, first)
+        return self._loaded[device]
+
+    def variable(self, device: int, client: Client, name: str) -> Allocation:
+        loaded = self.on(device, client, demangle(name))
+        if name not in loaded.module.variables:
+            raise CudaError("SymbolNotFound")
+        try:
+            return loaded.variable(loaded.module.variables[name])
+        except PtxError as error:
+            raise unrunnable(demangle(name), error) from None
+
+    def unload(self, keep_managed: bool = False) -> None:
+        for loaded in self._loaded.values():
+            loaded.unload(keep_managed)
+
+
+def unrunnable(
+    subject: str, error: PtxError, module: syntax.Module | None = None
+) -> UnsupportedError:
+    where = f"PTX line {error.line}" if error.line else "Its PTX"
+    if module and error.location and error.location.line:
+        at = user_location(error.location, module.files)
+        where = f"{module.files.get(at.file, '?')}:{at.line} ({where})"
+    remedy = "The manual's compatibility page lists what the CPU engine runs; avoid this construct"
+    if module and module.capability > 89:
+        remedy += ", or build for -arch=sm_89 or earlier"
+    return UnsupportedError(subject, f"{where}: {error.message}. {remedy}.", "InvalidPtx")
+
+
+@dataclass(eq=False)
+class Function:
+    """A kernel as the program refers to it. `recent` has its last launch's threads and duration."""
+
+    module: Module
+    symbol: str
+    selected: bool | None = None
+    dynamic_shared_limit: int | None = None
+    recent: tuple[int, int] = (0, 0)
+
+    def declaration(self, client: Client) -> syntax.Function:
+        found = self.module.parsed(client, demangle(self.symbol)).functions.get(self.symbol)
+        if found is None:
+            raise UnsupportedError(demangle(self.symbol), NO_PTX, "NoKernelImageForDevice")
+        return found
+
+    def kernel(self, device: int, client: Client) -> LoadedKernel:
+        self.declaration(client)
+        loaded = self.module.on(device, client, self.symbol)
+        try:
+            return loaded.kernel(self.symbol)
+        except PtxError as error:
+            raise unrunnable(demangle(self.symbol), error, loaded.module) from None

@@ -1,0 +1,85 @@
+"""The device process: serves one process of the user's program, with a thread for each of its own."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import socket
+import struct
+import threading
+import traceback
+from contextlib import closing, suppress
+from pathlib import Path
+
+from warplens.cuda.api import handle
+from warplens.cuda.call import Call, ThreadState
+from warplens.cuda.client import Client
+from warplens.cuda.device import Device
+from warplens.cuda.recorder import Recorder
+from warplens.cuda.session import Board, Settings
+from warplens.engine import abi
+from warplens.errors import WarplensError
+from warplens.profile.log import Kind, LogWriter, Problem
+
+
+def serve(
+    control: socket.socket, pid: int, log: Path, settings: Settings, board: Board, slot: int
+) -> None:
+    """Returns when the program's process has ended. Work still running is then abandoned."""
+    writer = LogWriter(log)
+    threading.excepthook = lambda failure: _give_up(writer, failure.exc_value)
+    command = ""
+    with suppress(OSError):
+        arguments = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[:-1]
+        command = shlex.join(map(os.fsdecode, arguments))
+    writer.write(Kind.PROCESS, {"pid": pid, "command": command})
+    try:
+        device = Device(settings, board, slot, Recorder(writer, settings.level))
+        _hand_over_memory(control, device)
+    except WarplensError as error:
+        writer.problem(Problem("unsupported", "the device", str(error)))
+        return
+    with suppress(ConnectionError):
+        while descriptors := socket.recv_fds(control, 1, 1)[1]:
+            client = Client(socket.socket(fileno=descriptors[0]))
+            threading.Thread(target=_serve_thread, args=(device, client), daemon=True).start()
+    _note_abandoned_work(device)
+    if writer.failure:
+        device.status.write_error = writer.failure.errno or os.EX_IOERR
+
+
+def _hand_over_memory(control: socket.socket, device: Device) -> None:
+    greeting = struct.pack("<QQ", abi.ARENA, device.memory.size)
+    with suppress(ConnectionError):
+        socket.send_fds(control, [greeting], [device.memory.descriptor])
+        if control.recv(1) == b"\0":
+            raise WarplensError(
+                f"The program could not map device memory at {abi.ARENA:#x}. Raise `ulimit -v`, "
+                "lower --device-memory, or build without the memory or thread sanitizer."
+            )
+
+
+def _serve_thread(device: Device, client: Client) -> None:
+    state = ThreadState()
+    with closing(client), suppress(EOFError, ConnectionError):
+        while True:
+            client.finish(handle(Call(device, client, state, client.next_request())))
+            device.scheduler.dispatch()
+
+
+def _note_abandoned_work(device: Device) -> None:
+    if kernel := device.status.kernel.decode(errors="replace"):
+        doing = "being compiled" if device.status.compiling else "running"
+        reason = f"It was still {doing} when the program ended, so that launch has no counts."
+        device.recorder.writer.problem(Problem("interrupted", kernel, reason))
+    elif device.unfinished_launches:
+        reason = "The program ended before they ran. Synchronise before calling _exit or exec."
+        device.recorder.writer.problem(Problem("interrupted", "queued launches", reason))
+
+
+def _give_up(writer: LogWriter, error: BaseException | None) -> None:
+    """A fault of ours. Going on could give wrong numbers, so the device ends."""
+    traceback.print_exception(error)
+    reason = f"An internal error stopped it: {error!r}. Please report this, with the text above."
+    writer.problem(Problem("unsupported", "the device", reason))
+    os._exit(0)

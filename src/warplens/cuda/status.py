@@ -1,0 +1,61 @@
+"""CUDA's error codes. The runtime and the driver number them alike."""
+
+from __future__ import annotations
+
+import re
+
+from warplens.cuda.interface import enum_names, enum_values
+
+# Programs print these and scripts look for them, so the common ones read as CUDA's do.
+_TEXTS = {
+    "cudaSuccess": "no error",
+    "cudaErrorInvalidValue": "invalid argument",
+    "cudaErrorMemoryAllocation": "out of memory",
+    "cudaErrorInvalidConfiguration": "invalid configuration argument",
+    "cudaErrorInvalidPitchValue": "invalid pitch argument",
+    "cudaErrorInvalidSymbol": "invalid device symbol",
+    "cudaErrorInvalidMemcpyDirection": "invalid copy direction for memcpy",
+    "cudaErrorNoDevice": "no CUDA-capable device is detected",
+    "cudaErrorInvalidDevice": "invalid device ordinal",
+    "cudaErrorNoKernelImageForDevice": "no kernel image is available for execution on the device",
+    "cudaErrorNotReady": "device not ready",
+    "cudaErrorIllegalAddress": "an illegal memory access was encountered",
+    "cudaErrorAssert": "device-side assert triggered",
+    "cudaErrorLaunchFailure": "unspecified launch failure",
+    "cudaErrorNotSupported": "operation not supported",
+    "cudaErrorUnknown": "unknown error",
+}
+
+
+def code_of(name: str) -> int:
+    """The code of a runtime error, named without its `cudaError` prefix."""
+    return enum_values(13, "cudaError")[f"cudaError{name}"]
+
+
+def error_text(code: int) -> str:
+    name = enum_names(13, "cudaError").get(code)
+    if name is None:
+        return "unrecognized error code"
+    return _TEXTS.get(name) or re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[len("cudaError") :]).lower()
+
+
+class CudaError(Exception):
+    """An error that the program is given, as CUDA would give it."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.code = code_of(name)
+
+
+class UnsupportedError(CudaError):
+    """Something that CUDA does and warplens does not. The user is told too, and the run fails."""
+
+    def __init__(self, subject: str, reason: str, name: str = "NotSupported") -> None:
+        super().__init__(name)
+        self.subject = subject
+        self.reason = reason
+
+
+def require(condition: object, error: str = "InvalidValue") -> None:
+    if not condition:
+        raise CudaError(error)

@@ -1,0 +1,146 @@
+"""Stream order. Work runs on background threads, each piece after those that it depends on.
+
+Pieces run one at a time, oldest first, so that a program's results repeat. The exception is work
+that may wait for something else, a polling kernel or a host function: it holds up nothing but its
+own stream.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+_MAX_OUTSTANDING = 4096
+
+
+@dataclass(eq=False, slots=True)
+class Task:
+    """A `brief` task is cheaper to run on the thread that submitted it than to hand over."""
+
+    run: Callable[[], None] | None
+    may_wait: bool = False
+    brief: bool = False
+    needs: int = 0
+    number: int = 0
+    done: bool = False
+    followers: list[Task] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Stream:
+    """Blocking streams wait for their device's `legacy` stream, which waits for them."""
+
+    number: int
+    device: int
+    legacy: Stream | None = None
+    blocking: bool = True
+    priority: int = 0
+    tail: Task | None = None
+    # Of a legacy stream: the blocking streams that were given work since it last was.
+    busy_streams: set[Stream] = field(default_factory=set)
+
+    def predecessors(self) -> list[Task | None]:
+        """What new work in this stream has to follow."""
+        if self.legacy is None:
+            return [self.tail, *(stream.tail for stream in self.busy_streams)]
+        return [self.tail, self.legacy.tail if self.blocking else None]
+
+
+class Scheduler:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._work = threading.Condition(self._lock)
+        self._progress = threading.Condition(self._lock)
+        self._numbers = itertools.count()
+        self._ready: list[tuple[int, Task]] = []
+        self._outstanding: set[Task] = set()
+        self._exclusive = False
+        self._idle_runners = 0
+
+    def submit(self, stream: Stream, task: Task, after: Iterable[Task | None] = ()) -> Task:
+        """Queues a task. It starts once `dispatch` or `wait` is called."""
+        with self._lock:
+            while len(self._outstanding) >= _MAX_OUTSTANDING:
+                self._wake()
+                self._progress.wait()
+            task.number = next(self._numbers)
+            for earlier in (*stream.predecessors(), *after):
+                if earlier and not earlier.done:
+                    earlier.followers.append(task)
+                    task.needs += 1
+            stream.tail = task
+            stream.busy_streams.clear()
+            if stream.legacy and stream.blocking:
+                stream.legacy.busy_streams.add(stream)
+            self._outstanding.add(task)
+            if not task.needs:
+                self._make_ready(task)
+        return task
+
+    def dispatch(self) -> None:
+        """Starts what is ready. Called once the program has its answer, so that it need not wait."""
+        if self._ready:
+            with self._lock:
+                while self._can_start() and self._ready[0][1].brief:
+                    self._run_next()
+                self._wake()
+
+    def unfinished(self, stream: Stream | None) -> list[Task]:
+        """The work that synchronising with a stream, or with everything, has to wait for."""
+        with self._lock:
+            if stream is None:
+                return [task for task in self._outstanding if not task.followers]
+            tasks = stream.predecessors() if stream.legacy is None else [stream.tail]
+            return [task for task in tasks if task and not task.done]
+
+    def wait(self, tasks: Iterable[Task]) -> None:
+        self.dispatch()
+        with self._lock:
+            for task in tasks:
+                while not task.done:
+                    self._progress.wait()
+
+    def _make_ready(self, task: Task) -> None:
+        heapq.heappush(self._ready, (task.number, task))
+
+    def _can_start(self) -> bool:
+        return bool(self._ready) and not self._exclusive
+
+    def _wake(self) -> None:
+        if self._can_start() and self._idle_runners:
+            self._idle_runners -= 1
+            self._work.notify()
+        elif self._can_start():
+            threading.Thread(target=self._serve, daemon=True).start()
+
+    def _run_next(self) -> None:
+        """Called with the lock held, which it releases while the task runs."""
+        _, task = heapq.heappop(self._ready)
+        self._exclusive = not task.may_wait
+        self._wake()
+        self._lock.release()
+        try:
+            if task.run:
+                task.run()
+        finally:
+            self._lock.acquire()
+            self._exclusive &= task.may_wait
+            task.done, task.run = True, None
+            self._outstanding.remove(task)
+            for follower in task.followers:
+                follower.needs -= 1
+                if not follower.needs:
+                    self._make_ready(follower)
+            task.followers = []
+            self._progress.notify_all()
+
+    def _serve(self) -> None:
+        with self._lock:
+            while True:
+                while self._can_start():
+                    self._run_next()
+                self._idle_runners += 1
+                self._work.wait()

@@ -1,0 +1,116 @@
+"""Copies and fills."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import partial
+from math import prod
+
+from warplens.cuda.call import Call
+from warplens.cuda.commands import Box, CopyCommand, FillCommand
+from warplens.cuda.device import Device
+from warplens.cuda.status import require
+from warplens.cuda.streams import Stream, Task
+from warplens.engine.launch import Dim3
+
+# cudaMemcpyKind. With the last, the pointers decide.
+HOST_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE, DEFAULT_KIND = range(5)
+_BRIEF_BYTES = 1 << 18
+
+
+def device_view(device: Device, address: int, size: int = 1) -> int | None:
+    """Where this process sees a range of the program's memory, if it does."""
+    if device.memory.holds(address):
+        return address
+    for registered in list(device.registrations.values()):
+        if registered.address <= address <= registered.address + registered.size - size:
+            return registered.alias + address - registered.address
+    return None
+
+
+def _side(device: Device, box: Box, extent: Dim3, claimed_device: bool | None) -> str:
+    """Whether one end of a copy is on the "host" or the "device". Checks that it is valid."""
+    require(box.address)
+    require(extent[1] == 1 or box.row_pitch >= extent[0], "InvalidPitchValue")
+    if not device.memory.holds(box.address):
+        require(not claimed_device or device_view(device, box.address))
+        return "host"
+    allocation = device.memory.find(box.address, box.span(extent))
+    require(allocation)
+    assert allocation is not None
+    if allocation.kind == "managed":
+        return "host" if claimed_device is False else "device"
+    return "host" if allocation.kind in ("pinned", "registered") else "device"
+
+
+def copy_command(
+    device: Device, target: Box, source: Box, extent: Dim3, kind: int
+) -> CopyCommand | None:
+    """None if there is nothing to copy."""
+    require(0 <= kind <= DEFAULT_KIND, "InvalidMemcpyDirection")
+    if not prod(extent):
+        return None
+    stated = kind != DEFAULT_KIND
+    start = _side(
+        device, source, extent, kind in (DEVICE_TO_HOST, DEVICE_TO_DEVICE) if stated else None
+    )
+    end = _side(
+        device, target, extent, kind in (HOST_TO_DEVICE, DEVICE_TO_DEVICE) if stated else None
+    )
+    return CopyCommand(target, source, extent, f"{start}_to_{end}")
+
+
+def fill_command(device: Device, target: Box, extent: Dim3, pattern: bytes) -> FillCommand | None:
+    if not prod(extent):
+        return None
+    _side(device, target, extent, True)
+    return FillCommand(target, extent, pattern)
+
+
+def _seen(device: Device, box: Box, extent: Dim3) -> Box | None:
+    address = device_view(device, box.address, box.span(extent))
+    return Box(address, box.row_pitch, box.slice_pitch) if address else None
+
+
+def submit_copy(call: Call, stream: Stream, command: CopyCommand, wait: bool = False) -> None:
+    """Pageable memory is the program's alone, so the program copies it, once the stream is idle."""
+    device, extent = call.device, command.extent
+    target, source = _seen(device, command.target, extent), _seen(device, command.source, extent)
+    if target and source and not wait:
+        task = Task(
+            partial(_copy, device, target, source, extent), brief=prod(extent) < _BRIEF_BYTES
+        )
+        device.scheduler.submit(stream, task)
+    else:
+        call.wait([device.scheduler.submit(stream, Task(None, brief=True))])
+        target, source = command.target, command.source
+        pitches = target.row_pitch, target.slice_pitch, source.row_pitch, source.slice_pitch
+        call.client.copy(target.address, source.address, extent, pitches)
+        if call.request.name.startswith(("cudaGraph", "cuGraph")):
+            call.client.read(target.address, 1)  # More work follows, so the copy must be done.
+    device.recorder.transfer(command.direction, prod(extent))
+
+
+def _copy(device: Device, target: Box, source: Box, extent: Dim3) -> None:
+    if not device.fault:
+        for to, start in zip(target.rows(extent), source.rows(extent), strict=True):
+            ctypes.memmove(to, start, extent[0])
+
+
+def submit_fill(call: Call, stream: Stream, command: FillCommand) -> None:
+    target = _seen(call.device, command.target, command.extent)
+    require(target)
+    task = Task(partial(_fill, target, command), brief=prod(command.extent) < _BRIEF_BYTES)
+    call.device.scheduler.submit(stream, task)
+
+
+def _fill(target: Box, command: FillCommand) -> None:
+    width, pattern = command.extent[0], command.pattern
+    for row in target.rows(command.extent):
+        if len(set(pattern)) == 1:
+            ctypes.memset(row, pattern[0], width)
+            continue
+        ctypes.memmove(row, pattern, done := len(pattern))
+        while done < width:
+            ctypes.memmove(row + done, row, min(done, width - done))
+            done *= 2

@@ -1,0 +1,134 @@
+"""The mirror of native/engine's structures and enumerations, and its library."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import c_uint8, c_uint32, c_uint64, c_void_p
+from enum import IntEnum
+from functools import cache
+
+from warplens.engine.host import host_cpu
+from warplens.errors import WarplensError
+from warplens.native import native_path
+
+LANES = 32
+ARENA = 0x2000_0000_0000
+GRANULE_BITS = 16
+GRANULES = 1 << 24
+CONSTANT_REGION = 0x8000_0000
+WINDOW_SIZE = 1 << 32
+ROW_BYTES = 256
+SCRATCH_ROWS = 32
+
+SPACES = ("global", "shared", "local", "param", "const", "generic")
+OPERATIONS = (
+    *("load", "store", "add", "and", "or", "xor", "exch", "cas", "inc", "dec"),
+    *("min.s", "max.s", "min.u", "max.u", "add.f", "add.f16", "add.bf16", "mbarrier"),
+)
+ROUNDINGS = ("rn", "rm", "rp", "rz", "rna")
+FORMATS = ("f64", "f32", "tf32", "f16", "bf16", "e5m2", "e4m3")
+
+
+def window(space: str) -> int:
+    """What to add to an address in `space` to make it generic."""
+    return 0 if space in ("global", "const") else ARENA - SPACES.index(space) * WINDOW_SIZE
+
+
+class Addressing(IntEnum):
+    AFFINE = 0
+    INDEXED = 1
+    POINTERS = 2
+
+
+class Collective(IntEnum):
+    SHUFFLE_UP = 0
+    SHUFFLE_DOWN = 1
+    SHUFFLE_BFLY = 2
+    SHUFFLE_IDX = 3
+    BALLOT = 16
+    MATCH_ANY = 32
+    MATCH_ALL = 33
+    REDUCE_ADD = 48
+    REDUCE_MIN = 49
+    REDUCE_MAX = 50
+    REDUCE_AND = 51
+    REDUCE_OR = 52
+    REDUCE_XOR = 53
+    WARP_BARRIER = 64
+    BLOCK_ARRIVE = 80
+    BLOCK_WAIT = 81
+
+
+class FaultKind(IntEnum):
+    NONE = 0
+    WILD_ADDRESS = 1
+    MISALIGNED = 2
+    TRAP = 3
+    ASSERTION = 4
+    STACK_OVERFLOW = 5
+    DEADLOCK = 6
+    BAD_TARGET = 7
+    HOST_EXHAUSTED = 8
+    SERVICE_FAILED = 9
+
+
+# External device functions that Python serves. Generated code asks for them by position.
+SERVICES = ("vprintf", "__assertfail", "malloc", "free")
+
+
+def _fields(type_: type, names: str) -> list[tuple[str, type]]:
+    return [(name, type_) for name in names.split()]
+
+
+class Fault(ctypes.Structure):
+    _fields_ = (
+        *_fields(c_uint32, "kind site space width is_store"),
+        *_fields(c_uint32 * 3, "block thread"),
+        ("address", c_uint64),
+    )
+
+
+class Launch(ctypes.Structure):
+    _fields_ = (
+        *_fields(
+            c_void_p, "entry service parameters symbols regions allocations counters progress"
+        ),
+        *_fields(c_uint64, "allocation_count counter_count stack_bytes grid_id workspace"),
+        *_fields(c_uint32 * 3, "grid block"),
+        *_fields(c_uint32, "parameter_bytes shared_start shared_limit dynamic_shared local_limit"),
+        *_fields(c_uint32, "row threads polls cooperative multiprocessors"),
+        ("fault", Fault),
+    )
+
+
+class Warp(ctypes.Structure):
+    _fields_ = (
+        ("scratch", c_uint64 * LANES * SCRATCH_ROWS),
+        ("index", c_uint8 * ROW_BYTES),
+        ("tid", c_uint32 * LANES * 3),
+        *_fields(c_void_p, "launch shared local stack_limit"),
+        *_fields(c_uint64, "clock block_index"),
+        ("ctaid", c_uint32 * 3),
+        *_fields(c_uint32, "id lanes"),
+        ("space_lanes", c_uint32 * 5),
+        *_fields(c_uint32, "predicate released_others"),
+    )
+
+
+Service = ctypes.CFUNCTYPE(c_uint32, c_void_p, c_uint32, c_uint32, ctypes.POINTER(c_uint32))
+
+
+@cache
+def library() -> ctypes.CDLL:
+    """The run-time support, loaded globally so that generated code links against it."""
+    name = "libwarplens_engine_avx2.so" if host_cpu().has_avx2 else "libwarplens_engine.so"
+    native = ctypes.CDLL(str(native_path(name)), ctypes.RTLD_GLOBAL)
+    native.wl_layout.restype = c_uint64
+    if native.wl_layout() != Warp.released_others.offset << 32 | ctypes.sizeof(Launch):
+        raise WarplensError(f"{name} is from another version of warplens. Reinstall warplens.")
+    native.wl_pool_create.restype = c_void_p
+    native.wl_pool_destroy.argtypes = [c_void_p]
+    native.wl_pool_run.argtypes = [c_void_p, c_void_p]
+    native.wl_peek.argtypes = [c_void_p, c_uint32, c_uint64, c_uint64, c_void_p]
+    native.wl_peek.restype = c_uint64
+    return native

@@ -1,0 +1,123 @@
+"""Memory accesses: the addresses that lanes name, and the call that serves any of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from warplens.engine import abi
+from warplens.engine.builder import Value
+from warplens.engine.counting import emit_probes
+from warplens.engine.operation import Operation
+from warplens.engine.registers import Indexed, Steps
+from warplens.probes.ir import Fact, Observe, Point
+from warplens.ptx.syntax import Address, Operand, PtxError, Symbol
+
+_TRAFFIC_FIELDS = (Fact.IDEAL_SECTORS, Fact.EXCESS_SECTORS, Fact.BANK_GROUPS, Fact.BANK_CONFLICTS)
+
+
+@dataclass(frozen=True)
+class Request:
+    """One warp's access of `count` elements of `bits` each. `data` is what it stores or applies.
+
+    `address` is a scalar, a vector of 64-bit addresses, or a base and an index. `trusted`
+    addresses were checked when compiling.
+    """
+
+    op: Operation
+    operation: str
+    space: str
+    address: Value | Indexed
+    mask: Value
+    bits: int
+    count: int = 1
+    data: tuple[Value, ...] = ()
+    trusted: bool = False
+
+    @property
+    def width(self) -> int:
+        return self.bits // 8 * self.count
+
+    @property
+    def element(self) -> str:
+        return f"i{self.bits}"
+
+    @property
+    def point(self) -> Point:
+        return Point(self.op.site, self.operation)
+
+
+def resolve_address(
+    op: Operation, operand: Operand, space: str, width: int
+) -> tuple[str, Value | Indexed, bool]:
+    """The space that an address operand is in, the address, and whether it can be trusted."""
+    if not isinstance(operand, Address) or operand.extra:
+        raise PtxError(f"{op.instruction.mnemonic} needs an address in brackets")
+    builder, base = op.builder, operand.base
+    if isinstance(base, Symbol):
+        home, address = op.warp.locate(Symbol(base.name, operand.offset))
+        if space == "generic":
+            return space, address + abi.window(home), False
+        start = op.warp.frame.offsets.get(base.name, op.warp.unit.layout.parameters.get(base.name))
+        end = op.warp.frame.size if home == "local" else op.warp.unit.layout.parameter_bytes
+        inside = start is not None and 0 <= start + operand.offset <= end - width
+        # Parameters are copied, not addressed, on a GPU, so any alignment of their words works.
+        aligned = operand.offset % (min(width, 4) if space == "param" else width) == 0
+        return home, address, inside and aligned
+    held = op.held(base)
+    if isinstance(held, Indexed):
+        return (
+            space,
+            Indexed(held.base + operand.offset, held.scale, held.index, held.signed),
+            False,
+        )
+    if isinstance(held, Steps):
+        held = Steps(held.base + operand.offset, held.dx, held.dy)
+    elif held.bits == 64 or not held.lanes:
+        return space, (held + operand.offset).resize(64), False
+    else:
+        held = held.resize(32) + operand.offset
+    return space, Indexed(builder.i64(0), builder.i64(1), held, False), False
+
+
+def serve_generally(request: Request) -> list[Value]:
+    """Has the run-time support check, count and make an access. Returns what it read."""
+    warp, builder, address = request.op.warp, request.op.builder, request.address
+    base, scale, zero = builder.i64(0), builder.i64(0), builder.i32(0)
+    steps, addressing, signed = Steps(zero, zero, zero), abi.Addressing.AFFINE, False
+    if isinstance(address, Indexed):
+        base, scale, signed = address.base, address.scale, address.signed
+        if isinstance(address.index, Steps):
+            steps = address.index
+        else:
+            addressing = abi.Addressing.INDEXED
+            warp.field("index").store(address.index, 32)
+    elif address.lanes:
+        addressing = abi.Addressing.POINTERS
+        warp.field("index").store(address, 32)
+    else:
+        base = address
+    for row, value in enumerate(request.data):
+        warp.put(row, value)
+    fields = (
+        (request.op.site, 0),
+        (abi.OPERATIONS.index(request.operation), 32),
+        (abi.SPACES.index(request.space), 40),
+        ((request.bits // 8).bit_length() - 1, 44),
+        (request.count.bit_length() - 1, 48),
+        (addressing, 52),
+        (signed, 56),
+        (request.point in warp.unit.plan.probes, 57),
+    )
+    form = builder.i64(sum(value << shift for value, shift in fields))
+    traffic = warp.call(
+        "wl_access", "i64", form, request.mask, base, scale, steps.base, steps.dx, steps.dy
+    )
+
+    def fact(seen: Observe) -> Value:
+        if seen.fact is Fact.ACCESSING:
+            return warp.field("space_lanes", 4 * abi.SPACES.index(seen.space)).load("i32")
+        return traffic >> 16 * _TRAFFIC_FIELDS.index(seen.fact) & 0xFFFF
+
+    emit_probes(warp, request.point, fact)
+    results = 0 if request.operation == "store" else request.count
+    return [warp.take(row, request.element) for row in range(results)]

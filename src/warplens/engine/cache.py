@@ -1,0 +1,79 @@
+"""The on-disk cache of compiled kernels. Any number of processes may share it."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import warplens
+
+MAX_CACHE_BYTES = 1 << 30
+_DIGEST_BYTES = 32
+
+
+def cache_directory() -> Path:
+    if chosen := os.environ.get("WARPLENS_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "warplens")
+
+
+@cache
+def generator_digest() -> bytes:
+    """Identifies the code generator by its source, so that no edit can meet a stale entry."""
+    digest = hashlib.sha256(warplens.__version__.encode())
+    root = Path(__file__).parent.parent
+    for package in ("ptx", "probes", "engine"):
+        for path in sorted((root / package).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.digest()
+
+
+def cached(key: str, build: Callable[[], bytes]) -> bytes:
+    """The entry for `key`, built if it is missing or damaged. The cache is never required."""
+    name = hashlib.sha256(generator_digest() + key.encode()).hexdigest()
+    path = cache_directory() / "kernels" / name
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        digest, code = file.read(_DIGEST_BYTES), file.read()
+        # An entry is machine code, so one that another user wrote is not trusted.
+        if os.fstat(file.fileno()).st_uid == os.geteuid() and _seal(name, code) == digest:
+            with contextlib.suppress(OSError):
+                os.utime(path)
+            return code
+    code = build()
+    with contextlib.suppress(OSError):
+        _store(path, _seal(name, code) + code)
+    return code
+
+
+def _seal(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest()
+
+
+def _store(path: Path, content: bytes) -> None:
+    path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    draft = path.with_suffix(f".{os.urandom(6).hex()}")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    # Names are hashes, so this looks at the cache's size after one store in sixteen.
+    if path.name.startswith("0"):
+        trim(path.parent, MAX_CACHE_BYTES)
+
+
+def trim(directory: Path, limit: int) -> None:
+    """Removes the entries used longest ago, until the rest fit in `limit` bytes."""
+    entries = [(entry.stat(), entry.path) for entry in os.scandir(directory)]
+    total = sum(status.st_size for status, _ in entries)
+    for status, path in sorted(entries, key=lambda entry: entry[0].st_mtime):
+        if total <= limit:
+            break
+        Path(path).unlink(missing_ok=True)
+        total -= status.st_size

@@ -1,0 +1,77 @@
+"""LLVM IR to machine code, and machine code into this process."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from warplens.engine import abi
+from warplens.engine.host import host_cpu
+
+# LLVM's global context is not safe to share between threads.
+_LOCK = threading.Lock()
+_LIBRARIES = itertools.count()
+
+
+@cache
+def _machine(optimisation: int) -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    cpu = host_cpu()
+    return llvm.Target.from_default_triple().create_target_machine(
+        cpu.name, cpu.features, optimisation, "pic", "small"
+    )
+
+
+@cache
+def _linker() -> llvm.LLJIT:
+    abi.library()
+    for support in ("libm.so.6", "libgcc_s.so.1"):  # For what old processors lack.
+        llvm.load_library_permanently(support)
+    return llvm.create_lljit_compiler(_machine(2))
+
+
+def compiler_identity() -> str:
+    """Everything besides the IR that decides the machine code."""
+    cpu = host_cpu()
+    return f"{llvm.llvm_version_info} {cpu.name} {cpu.features}"
+
+
+def compile_module(text: str, quick: bool) -> bytes:
+    """An object file. `quick` trades the code's speed for the compiler's."""
+    with _LOCK:
+        machine = _machine(1 if quick else 2)
+        module = llvm.parse_assembly(text, llvm.create_context())
+        module.triple = machine.triple
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        options = llvm.create_pipeline_tuning_options(speed_level=1)
+        options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+        builder = llvm.create_pass_builder(machine, options)
+        if quick:
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+        else:
+            passes = builder.getModulePassManager()
+        passes.run(module, builder)
+        return bytes(machine.emit_object(module))
+
+
+@dataclass(frozen=True)
+class LoadedCode:
+    """The code stays mapped for as long as this object lives."""
+
+    entry: int
+    library: llvm.ResourceTracker
+
+
+def load_object(code: bytes) -> LoadedCode:
+    with _LOCK:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        library = builder.export_symbol("kernel").link(_linker(), f"kernel{next(_LIBRARIES)}")
+        return LoadedCode(library["kernel"], library)

@@ -1,0 +1,258 @@
+"""Generates one function: its nodes in schedule order, and the lane masks that pass between them."""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+from operator import or_
+
+from warplens.engine.abi import Collective, FaultKind
+from warplens.engine.builder import Value, to_mask
+from warplens.engine.calls import lower_call, read_frame, stored_bits, write_frame
+from warplens.engine.counting import emit_probes
+from warplens.engine.instructions import lower_instruction
+from warplens.engine.operation import Operation
+from warplens.engine.registers import RegisterFile
+from warplens.engine.warp import Unit, Warp
+from warplens.probes.ir import Fact, Observe, Point
+from warplens.ptx.graph import RETURN, Node
+from warplens.ptx.schedule import Schedule
+from warplens.ptx.syntax import TYPE_BITS, Instruction, PtxError, Register, Special
+
+# More rounds than a compare-and-swap loop needs when all 32 lanes contend, so that such loops
+# still reconverge.
+POLLING_ROUNDS = 64
+CYCLES_PER_INSTRUCTION = 4
+CONTROL_OPCODES = ("bra", "brx", "call", "ret", "exit")
+
+Routes = dict[int, Value]
+
+
+def generate_function(unit: Unit, schedule: Schedule) -> str:
+    return _Function(unit, schedule).generate()
+
+
+class _Function:
+    def __init__(self, unit: Unit, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.function = schedule.graph.routine.function
+        self.warp = Warp(unit, self.function.name)
+        self.builder = self.warp.builder
+        self.registers = RegisterFile(self.builder, schedule.slots, self.warp.row)
+        self.places: dict[int, Value] = {}
+        self.rounds = {
+            schedule.graph.nodes[latch].successors[0]: self.builder.variable("i32")
+            for latch in schedule.polling_latches
+        }
+        self.keeps_time = any(
+            isinstance(operand, Special) and operand.name.startswith(("%clock", "%globaltimer"))
+            for instruction in unit.kernel.instructions
+            for operand in instruction.operands
+        )
+
+    def generate(self) -> str:
+        builder, schedule = self.builder, self.schedule
+        kernel = self.function.is_kernel
+        lanes = self.warp.fixed("lanes", "i32") if kernel else Value(builder, "%mask", "i32")
+        self._place(0).store(lanes)
+        self._load_register_parameters(lanes)
+        builder.jump("run0")
+        for index in range(schedule.restart):
+            if schedule.held[index]:
+                self._node(index)
+        if schedule.held[schedule.restart]:
+            self._restart()
+        builder.begin("done")
+        arguments = "ptr %warp, ptr noalias %counters"
+        if kernel:
+            builder.do("ret void")
+            return builder.text(f"define void @kernel({arguments}) #0")
+        returned = self._place(RETURN).load("i32")
+        self._store_register_results(returned)
+        builder.do(f"ret {returned}")
+        symbol = self.warp.unit.symbol_of(self.function.name)
+        return builder.text(f"define internal i32 @{symbol}({arguments}, i32 %mask, i64 %frame) #0")
+
+    def _frame_operation(self, lanes: Value) -> Operation:
+        self.registers.enter_node()
+        return Operation(self.warp, self.registers, Instruction("ret", (), ()), 0, lanes)
+
+    def _load_register_parameters(self, lanes: Value) -> None:
+        op = self._frame_operation(lanes)
+        for formal in self.function.parameters:
+            register = Register(formal.name, formal.type)
+            if formal.space == "reg" and register in self.schedule.live_in[0]:
+                address = self.warp.frame_base + self.warp.frame.offsets[formal.name]
+                value = read_frame(op, address, stored_bits(formal))
+                self.registers.set(register, value.resize(TYPE_BITS[formal.type]))
+                self.registers.save(register, None)
+
+    def _store_register_results(self, lanes: Value) -> None:
+        op = self._frame_operation(lanes)
+        for formal in self.function.returns:
+            if formal.space == "reg":
+                value = op.read(Register(formal.name, formal.type), formal.type)
+                address = self.warp.frame_base + self.warp.frame.offsets[formal.name]
+                write_frame(op, address, value.resize(stored_bits(formal)))
+
+    def _place(self, place: int) -> Value:
+        if place not in self.places:
+            self.places[place] = self.builder.variable("i32")
+        return self.places[place]
+
+    def _send(self, lanes: Value, place: int, occupied: set[int]) -> None:
+        """Adds lanes to a place. Only the `occupied` places hold anything meaningful."""
+        if place >= 0 or (place == RETURN and not self.function.is_kernel):
+            slot = self._place(place)
+            slot.store(slot.load("i32") | lanes if place in occupied or place < 0 else lanes)
+
+    def _go(self, occupied: set[int], certain: int | None = None) -> None:
+        """Continues at the earliest occupied place. The `certain` one is known to have lanes."""
+        if not occupied:
+            self.builder.jump("done")
+            return
+        target = self.schedule.first(occupied)
+        for place in sorted(self.schedule.held[target] - occupied):
+            self._place(place).store(self.builder.i32(0))
+        self.builder.jump(f"run{target}" if target == certain else f"check{target}")
+
+    def _lanes_at(self, index: int) -> Value:
+        schedule = self.schedule
+        places = sorted(schedule.held[index] - schedule.waiting(index))
+        return reduce(or_, (self._place(place).load("i32") for place in places))
+
+    def _node(self, index: int) -> None:
+        builder, schedule = self.builder, self.schedule
+        node = schedule.graph.nodes[index]
+        builder.begin(f"check{index}")
+        occupied = builder.fork(self._lanes_at(index).compare("eq", 0))
+        self._go(schedule.waiting(index))
+        builder.begin(occupied)
+        builder.jump(f"run{index}")
+        builder.begin(f"run{index}")
+        self.registers.enter_node()
+        active = self._lanes_at(index)
+        routes = None
+        for position, instruction in enumerate(node.instructions):
+            try:
+                op = Operation(self.warp, self.registers, instruction, node.site + position, active)
+                if position == 0 and index in schedule.awaited:
+                    op.meet = partial(self._meet, index, op)
+                if instruction.opcode in CONTROL_OPCODES:
+                    routes = self._routes(op, node)
+                else:
+                    lower_instruction(op, schedule.results[index][position])
+            except PtxError as error:
+                raise error.at(instruction) from None
+            active = op.active
+            emit_probes(self.warp, Point(op.site), partial(self._fact, op, routes or {}))
+        if self.keeps_time:
+            clock = self.warp.field("clock")
+            clock.store(clock.load("i64") + CYCLES_PER_INSTRUCTION * len(node.instructions))
+        for register in self.registers.written:
+            if register in schedule.live_out[index]:
+                only = active if schedule.needed_by_others(index, register) else None
+                self.registers.save(register, only)
+        if routes is None:
+            assert node.following is not None
+            routes = {node.following: active}
+        self._leave(index, routes)
+
+    def _fact(self, op: Operation, routes: Routes, seen: Observe) -> Value:
+        if seen.fact is not Fact.DIVERGED:
+            return op.active if seen.fact is Fact.ACTIVE else op.enabled
+        steering = [op.guard, op.source(0, "u32") if op.instruction.opcode == "brx" else None]
+        if not any(value and value.lanes for value in steering):
+            return self.builder.i32(0)
+        return ~reduce(or_, (lanes.compare("eq", op.active) for lanes in routes.values()))
+
+    def _routes(self, op: Operation, node: Node) -> Routes:
+        """The lanes that go to each successor."""
+        if op.instruction.opcode == "call" and not node.targets:
+            assert node.following is not None
+            return {node.following: lower_call(op)}
+        enabled = op.enabled
+        ways = [(node.targets[0], enabled)]
+        if op.instruction.opcode == "brx":
+            choice = op.source(0, "u32")
+            beyond = to_mask(choice.compare("uge", len(node.targets)))
+            self.warp.trap_if(enabled & beyond, op.site, FaultKind.BAD_TARGET)
+            ways = [
+                (target, enabled & to_mask(choice.compare("eq", position)))
+                for position, target in enumerate(node.targets)
+            ]
+        if node.following is not None:
+            ways.append((node.following, op.active ^ enabled))
+        routes: Routes = {}
+        for target, lanes in ways:
+            routes[target] = routes[target] | lanes if target in routes else lanes
+        if len(routes) == 2 and op.guard and not op.guard.lanes and op.instruction.opcode != "brx":
+            self.decision = op.guard, op.active
+        return routes
+
+    decision: tuple[Value, Value] | None = None
+
+    def _leave(self, index: int, routes: Routes) -> None:
+        builder, schedule = self.builder, self.schedule
+        node, others = schedule.graph.nodes[index], schedule.bystanders(index)
+        decision, self.decision = self.decision, None
+        if index in schedule.polling_latches:
+            self._give_way_sometimes(index, *next(iter(routes.items())))
+        elif not node.closes_loop:
+            for header in self.rounds.keys() & routes.keys():
+                self.rounds[header].store(builder.i32(0))
+        if index in schedule.divergent:
+            for target, lanes in routes.items():
+                self._send(lanes, target, others)
+            self._go(others | set(node.successors))
+            return
+        after_call = bool(node.instructions) and node.instructions[-1].opcode == "call"
+        for position, (target, lanes) in enumerate(routes.items()):
+            otherwise = None
+            if position < len(routes) - 1:
+                otherwise = builder.fork(decision[0] if decision else lanes.compare("ne", 0))
+            self._send(decision[1] if decision else lanes, target, others)
+            self._go(others | ({target} if target >= 0 else set()), None if after_call else target)
+            if otherwise:
+                builder.begin(otherwise)
+
+    def _give_way_sometimes(self, index: int, header: int, lanes: Value) -> None:
+        builder, others = self.builder, self.schedule.bystanders(index)
+        rounds = self.rounds[header].load("i32") + 1 & POLLING_ROUNDS - 1
+        self.rounds[header].store(rounds)
+        again = builder.fork(rounds.compare("eq", 0))
+        self._send(lanes, self.schedule.parked(header), others)
+        self._go(others | {self.schedule.parked(header)})
+        builder.begin(again)
+
+    def _restart(self) -> None:
+        schedule = self.schedule
+        self.builder.begin(f"check{schedule.restart}")
+        parked = sorted(schedule.held[schedule.restart])
+        masks = [self._place(place).load("i32") for place in parked]
+        resume = self.builder.fork(reduce(or_, masks).compare("eq", 0))
+        self.builder.jump("done")
+        self.builder.begin(resume)
+        for place, lanes in zip(parked, masks, strict=True):
+            self._place(schedule.node_of(place)).store(lanes)
+        if schedule.polling_latches:
+            self.warp.call("wl_yield", "void")
+        self._go({schedule.node_of(place) for place in parked})
+
+    def _meet(self, index: int, op: Operation, kind: Collective, enabled: Value) -> Value:
+        """Parks the lanes that have to wait for others, and returns those that go on."""
+        builder, schedule, active = self.builder, self.schedule, op.active
+        waiting = schedule.waiting(index)
+        others = reduce(or_, (self._place(p).load("i32") for p in sorted(schedule.awaited[index])))
+        going = self.warp.call("wl_meet", "i32", op.site, kind, enabled, others) | active ^ enabled
+        if parked := schedule.parked_at_syncs(waiting):
+            settled = builder.fork(self.warp.field("released_others").load("i32").compare("ne", 0))
+            self._place(index).store(active)
+            for place in sorted(parked):
+                self._send(self._place(place).load("i32"), schedule.node_of(place), waiting)
+            self._go(waiting - parked | {index, *map(schedule.node_of, parked)})
+            builder.begin(settled)
+        self._place(schedule.parked(index)).store(active & ~going)
+        some = builder.fork(going.compare("eq", 0))
+        self._go(schedule.bystanders(index))
+        builder.begin(some)
+        return going

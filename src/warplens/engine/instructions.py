@@ -1,0 +1,98 @@
+"""Lowers one instruction: finds its semantics, applies them, and writes the results."""
+
+from __future__ import annotations
+
+from warplens.engine.builder import Value
+from warplens.engine.operation import Operation
+from warplens.engine.registers import Held, Indexed, Steps, expand
+from warplens.engine.semantics import Semantics, find_semantics
+from warplens.ptx import isa, shapes
+from warplens.ptx.shapes import Shape, is_uniform
+from warplens.ptx.syntax import TYPE_BITS, Operand, PtxError, Register, Sink, Special, leaves
+
+
+def lower_instruction(op: Operation, shape: Shape) -> None:
+    """`shape` is what the analysis found for the results."""
+    semantics = find_semantics(op.instruction)
+    if not isinstance(shape, shapes.Varying) and isa.instruction_class(op.instruction) != "warp":
+        varying = {
+            operand: held
+            for operand in isa.sources(op.instruction)
+            if isinstance(operand, Register | Special)
+            and not (isinstance(held := op.held(operand), Value) and not held.lanes)
+        }
+        if varying and not isa.is_block_barrier(op.instruction) and op.guard is None:
+            (register,) = isa.written(op.instruction)
+            op.registers.set(register, _linear(op, semantics, shape, varying))
+            return
+    result = semantics(op)
+    values = [] if result is None else [result] if isinstance(result, Value) else list(result)
+    targets = list(leaves(op.instruction.operands[0])) if isa.has_result(op.instruction) else []
+    if op.has("cc"):
+        targets.append(isa.CARRY)
+    if len(targets) > len(values):
+        raise PtxError(f"{op.instruction.mnemonic} has too many destinations")
+    for target, value in zip(targets, values, strict=False):
+        if isinstance(target, Register):
+            _write(op, target, value, shape)
+        elif not isinstance(target, Sink):
+            raise PtxError(
+                f"the destination of {op.instruction.mnemonic} is not a declared register"
+            )
+
+
+def _write(op: Operation, register: Register, value: Value, shape: Shape) -> None:
+    types = op.instruction.types
+    value = value.as_bits().resize(TYPE_BITS[register.type], bool(types) and types[0][0] == "s")
+    if is_uniform(shape):
+        value = value.lane(op.first_lane()) if value.lanes else value
+    else:
+        value = value.spread()
+    if op.guard is not None:
+        value = op.guard.select(value, expand(op.registers.get(register), op.warp.row))
+    op.registers.set(register, value)
+
+
+def _linear(
+    op: Operation, semantics: Semantics, shape: Shape, varying: dict[Operand, Held]
+) -> Held:
+    """Evaluates an instruction that is linear in its non-uniform operands, on scalars alone.
+
+    Its value at one point gives the result's base, and the change over one step its slope.
+    """
+    builder = op.builder
+
+    def evaluate(points: dict[Operand, Value]) -> Value:
+        op.substitutes = points
+        result = semantics(op)
+        assert result is not None
+        return result if isinstance(result, Value) else result[0]
+
+    if isinstance(shape, shapes.Scaled):
+        ((operand, held),) = varying.items()
+        if isinstance(held, Indexed):
+            index, points = held.index, (held.base, held.base + held.scale)
+        else:
+            index, points = held, (builder.i32(0), builder.i32(1))
+        base = evaluate({operand: points[0]})
+        if shape.scale is not None:
+            return Indexed(base, builder.i64(shape.scale), index, shape.signed)
+        return Indexed(base, evaluate({operand: points[1]}) - base, index, shape.signed)
+
+    def at(column: int, row: int) -> Value:
+        return evaluate({operand: _lane(held, column, row) for operand, held in varying.items()})
+
+    assert isinstance(shape, shapes.Affine)
+    base = at(0, 0)
+    if is_uniform(shape):
+        return base
+    dx = at(1, 0) - base if shape.dx is None else builder.i32(shape.dx)
+    dy = at(0, 1) - base if shape.dy is None else builder.i32(shape.dy)
+    return Steps(base, dx, dy)
+
+
+def _lane(held: Held, column: int, row: int) -> Value:
+    if isinstance(held, Indexed):
+        return _lane(held.index, column, row).resize(64, held.signed) * held.scale + held.base
+    assert isinstance(held, Steps)
+    return held.base + held.dx * column + held.dy * row

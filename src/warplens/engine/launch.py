@@ -1,0 +1,172 @@
+"""Running one launch of a loaded kernel."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from array import array
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+
+from warplens.engine import abi
+from warplens.engine.abi import FaultKind
+from warplens.engine.layout import SHARED_START
+from warplens.engine.program import LoadedKernel
+from warplens.engine.services import Heap, Services, in_block_order
+from warplens.engine.warp import Variant
+from warplens.ptx.shapes import WarpLayout
+from warplens.ptx.syntax import align_up
+
+Dim3 = tuple[int, int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """`level` is None for a launch that runs without being measured. `compact` asks for code
+    that compiles sooner and runs slower."""
+
+    kernel: LoadedKernel
+    grid: Dim3
+    block: Dim3
+    parameters: bytes
+    dynamic_shared: int = 0
+    level: str | None = "standard"
+    grid_id: int = 1
+    cooperative: bool = False
+    multiprocessors: int = 1
+    check_memory: bool = False
+    compact: bool = False
+
+    @property
+    def threads(self) -> int:
+        return prod(self.grid) * prod(self.block)
+
+    @property
+    def variant(self) -> Variant:
+        return _variant(self.block, self.check_memory or self.compact)
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.kernel.has_code(self.level, self.variant)
+
+    def compile(self) -> int:
+        """The address of the code that this launch runs."""
+        return self.kernel.entry(self.level, self.variant)
+
+
+@lru_cache(maxsize=256)
+def _variant(block: Dim3, compact: bool) -> Variant:
+    return Variant(WarpLayout.of_block(*block), compact)
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    kind: FaultKind
+    site: int
+    block: Dim3
+    thread: Dim3
+    space: str
+    address: int
+    width: int
+    is_store: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """`counters` are the level's plan's. They mean nothing if there is a `fault`."""
+
+    counters: array[int]
+    fault: Fault | None
+    output: bytes
+    errors: bytes
+    start_ns: int
+    end_ns: int
+
+
+class Executor:
+    """A pool of threads that runs one launch at a time.
+
+    The 64-bit word at `progress`, if one is given, shows how many blocks have been started.
+    """
+
+    def __init__(self, heap: Heap, progress: int | None = None) -> None:
+        self._heap = heap
+        self._library = abi.library()
+        self._pool = self._library.wl_pool_create()
+        if not self._pool:
+            raise MemoryError
+        self._services = Services(heap, ())
+        self._callback = abi.Service(self._serve)
+        self._native = abi.Launch(
+            service=ctypes.cast(self._callback, ctypes.c_void_p),
+            regions=heap.memory.regions,
+            progress=progress,
+        )
+
+    def close(self) -> None:
+        self._library.wl_pool_destroy(self._pool)
+
+    def _serve(
+        self, warp: int, service: int, mask: int, lane: ctypes.Array[ctypes.c_uint32]
+    ) -> int:
+        kind, lane[0] = self._services.serve(warp, service, mask)
+        return kind
+
+    def run(self, launch: Launch, threads: int) -> Outcome:
+        kernel, native = launch.kernel, self._native
+        layout, needs = kernel.layout, kernel.needs
+        counters = array("Q", bytes(8 * kernel.plan(launch.level).counters))
+        parameters = array("B", launch.parameters.ljust(layout.parameter_bytes, b"\0"))
+        native.entry = launch.compile()
+        native.parameters = parameters.buffer_info()[0]
+        native.symbols = kernel.symbols.buffer_info()[0]
+        native.counters, native.counter_count = counters.buffer_info()
+        native.grid, native.block = launch.grid, launch.block
+        native.parameter_bytes = layout.parameter_bytes
+        native.dynamic_shared = launch.dynamic_shared
+        native.stack_bytes, native.local_limit = needs.stack_bytes, needs.local_bytes
+        native.row = launch.variant.layout.row
+        native.threads, native.polls = threads, needs.polls
+        native.grid_id, native.multiprocessors = launch.grid_id, launch.multiprocessors
+        # A cooperative launch's grid barrier counts arrivals in a few words of device memory.
+        workspace = self._heap.memory.allocate(64, "internal") if launch.cooperative else None
+        native.workspace, native.cooperative = (
+            workspace.address if workspace else 0,
+            launch.cooperative,
+        )
+        shared_end = layout.dynamic_shared_start + launch.dynamic_shared
+        if launch.check_memory:
+            ranges = array("Q", [0, 0])
+            for allocation in self._heap.memory.allocations():
+                ranges.extend((allocation.address, allocation.address + allocation.size))
+            native.allocations, native.allocation_count = ranges.buffer_info()[0], len(ranges) // 2
+            native.shared_start, native.shared_limit = SHARED_START, shared_end
+        else:
+            native.allocations, native.shared_start = None, 0
+            native.shared_limit = align_up(shared_end + 256, 128) if layout.shared else 0
+        services = self._services = Services(self._heap, launch.block)
+        start = time.monotonic_ns()
+        self._library.wl_pool_run(self._pool, ctypes.addressof(native))
+        end = time.monotonic_ns()
+        if workspace:
+            self._heap.memory.free(workspace)
+        if services.failure:
+            raise services.failure
+        output, errors = in_block_order(services.output), in_block_order(services.errors)
+        return Outcome(counters, _fault(native.fault), output, errors, start, end)
+
+
+def _fault(fault: abi.Fault) -> Fault | None:
+    if not fault.kind:
+        return None
+    return Fault(
+        FaultKind(fault.kind),
+        fault.site,
+        tuple(fault.block),
+        tuple(fault.thread),
+        abi.SPACES[fault.space],
+        fault.address,
+        fault.width,
+        bool(fault.is_store),
+    )

@@ -1,0 +1,95 @@
+"""A kernel and its probes, as the text of an LLVM module."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+from warplens.engine.builder import METADATA
+from warplens.engine.control import generate_function
+from warplens.engine.layout import Layout, lay_out_frame
+from warplens.engine.warp import Unit, Variant
+from warplens.probes.ir import Plan
+from warplens.ptx.dependence import polling_loops
+from warplens.ptx.graph import Graph, build_graph, waiting_routines
+from warplens.ptx.kernel import Kernel
+from warplens.ptx.loops import Loop, order_graph
+from warplens.ptx.schedule import plan_schedule
+
+# No instruction makes more than a few values, and none is wider than 32 doubles.
+_STACK_PER_INSTRUCTION = 1024
+_RECURSION_STACK = 16 << 20
+_RECURSION_LOCAL = 64 << 10
+_ATTRIBUTES = (
+    'attributes #0 = { nounwind noinline "prefer-vector-width"="512" '
+    '"min-legal-vector-width"="512" }'
+)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a kernel's code needs from a launch: bytes of stack per warp, of local memory per
+    thread, and whether warps may poll."""
+
+    stack_bytes: int
+    local_bytes: int
+    polls: bool
+
+
+class Structure:
+    """The control flow of each function that gets code of its own. No variant changes it."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.graphs: dict[str, Graph] = {}
+        self.polling: dict[str, list[Loop]] = {}
+        self.callees: dict[str, set[str]] = {}
+        waiting = waiting_routines(kernel)
+        queue = [kernel.entry.name]
+        for name in queue:
+            if name in self.graphs:
+                continue
+            graph, loops = order_graph(build_graph(kernel, name, waiting))
+            self.graphs[name] = graph
+            self.polling[name] = polling_loops(kernel, graph, loops, waiting)
+            self.callees[name] = {
+                callee
+                for node in graph.nodes
+                if node.instructions and node.instructions[-1].opcode == "call" and not node.targets
+                for callee in kernel.callees(node.instructions[-1])
+                if callee in kernel.routines
+            }
+            queue += sorted(self.callees[name])
+        self.frames = {name: lay_out_frame(graph) for name, graph in self.graphs.items()}
+        self.sizes = {
+            name: sum(len(node.instructions) for node in graph.nodes)
+            for name, graph in self.graphs.items()
+        }
+        self.stacks = {
+            name: (size + 8) * _STACK_PER_INSTRUCTION for name, size in self.sizes.items()
+        }
+
+    def needs(self) -> Needs:
+        polls = any(self.polling.values())
+        locals_ = {name: frame.size for name, frame in self.frames.items()}
+        if any(name in self.kernel.call_graph[name] for name in self.graphs):
+            stack, local = sum(self.stacks.values()), sum(locals_.values())
+            return Needs(stack + _RECURSION_STACK, local + _RECURSION_LOCAL, polls)
+
+        @cache
+        def deepest(name: str) -> tuple[int, int]:
+            below = [(0, 0), *map(deepest, self.callees[name])]
+            stack, local = (max(column) for column in zip(*below, strict=True))
+            return self.stacks[name] + stack, locals_[name] + local
+
+        return Needs(*deepest(self.kernel.entry.name), polls)
+
+
+def lower_kernel(structure: Structure, layout: Layout, plan: Plan, variant: Variant) -> str:
+    unit = Unit(structure.kernel, plan, variant, layout, structure.frames, structure.stacks)
+    unit.declarations.update({unit.symbol_of(name): "" for name in structure.graphs})
+    functions = [
+        generate_function(unit, plan_schedule(graph, structure.polling[name], variant.layout))
+        for name, graph in structure.graphs.items()
+    ]
+    return "\n".join([*functions, *unit.declarations.values(), _ATTRIBUTES, METADATA])

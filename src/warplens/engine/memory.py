@@ -1,0 +1,187 @@
+"""Device memory: one sparse shared file, mapped at the same address in every process that uses it.
+
+Kernels may touch *regions*, which are whole granules with slack around their allocations, as a
+GPU's pages have. Unused granules lie between regions, so wild addresses fault.
+"""
+
+from __future__ import annotations
+
+import bisect
+import ctypes
+import mmap
+import os
+import threading
+from array import array
+from collections import deque
+from dataclasses import dataclass, field
+
+from warplens.engine import abi
+from warplens.errors import WarplensError
+from warplens.ptx.syntax import align_up
+
+GRANULE = 1 << abi.GRANULE_BITS
+_PAGE = 2 << 20
+_SMALL = 256 << 10
+_ALIGNMENT = 512
+_MAP_FIXED_NOREPLACE = 0x100000
+_MAP_NORESERVE = 0x4000
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_void_p
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+class OutOfMemoryError(Exception):
+    pass
+
+
+@dataclass(eq=False)
+class _Region:
+    """Small allocations share one: `cursor` is where the next goes, and `users` counts them."""
+
+    start: int
+    size: int
+    cursor: int
+    users: int = 0
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """`kind` says what it is for. Only "constant" means anything here."""
+
+    address: int
+    size: int
+    kind: str
+    region: _Region = field(repr=False)
+
+
+class DeviceMemory:
+    """A process can have only one of these at a time. Safe to use from several threads."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.used = 0
+        self.size = min(align_up(4 * capacity + (4 << 30), _PAGE), abi.GRANULES * GRANULE)
+        self.descriptor = os.memfd_create("warplens-device")
+        os.ftruncate(self.descriptor, self.size)
+        protection, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED_NOREPLACE
+        if _libc.mmap(abi.ARENA, self.size, protection, flags, self.descriptor, 0) != abi.ARENA:
+            raise WarplensError(
+                f"Cannot reserve {self.size >> 30} GiB of address space for device memory "
+                f"({os.strerror(ctypes.get_errno())}). Raise `ulimit -v` or lower --device-memory."
+            )
+        _libc.madvise(abi.ARENA, self.size, mmap.MADV_DONTDUMP)
+        self._table = mmap.mmap(-1, 4 * (abi.GRANULES + 1), mmap.MAP_PRIVATE | _MAP_NORESERVE)
+        self.regions = ctypes.addressof(ctypes.c_char.from_buffer(self._table))
+        self._lock = threading.RLock()
+        self._holes = [(abi.ARENA + _PAGE, self.size - 2 * _PAGE)]
+        self._frontier = 0
+        self._serial = 0
+        self._pools: dict[bool, _Region] = {}
+        self._starts: list[int] = []
+        self._allocations: dict[int, Allocation] = {}
+        self._freed: deque[Allocation] = deque(maxlen=4096)
+
+    def close(self) -> None:
+        _libc.munmap(abi.ARENA, self.size)
+        os.close(self.descriptor)
+
+    def allocate(self, size: int, kind: str, alignment: int = _ALIGNMENT) -> Allocation:
+        """Fresh memory, which reads as zeros."""
+        with self._lock:
+            if size > self.capacity - self.used:
+                raise OutOfMemoryError
+            constant = kind == "constant"
+            region = self._pools.get(constant)
+            if size > _SMALL:
+                region = self._new_region(size + GRANULE, constant)
+            elif (
+                not region
+                or region.cursor + size + alignment + GRANULE > region.start + region.size
+            ):
+                retired, region = region, self._new_region(0, constant)
+                region.users, self._pools[constant] = 1, region
+                if retired:
+                    self._leave(retired)
+            address = align_up(region.cursor, alignment)
+            region.cursor = address + size + 256
+            region.users += 1
+            self.used += size
+            bisect.insort(self._starts, address)
+            allocation = self._allocations[address] = Allocation(address, size, kind, region)
+            return allocation
+
+    def free(self, allocation: Allocation) -> None:
+        with self._lock:
+            del self._allocations[allocation.address]
+            del self._starts[bisect.bisect_left(self._starts, allocation.address)]
+            self.used -= allocation.size
+            self._freed.appendleft(allocation)
+            self._leave(allocation.region)
+
+    def nearest(self, address: int) -> Allocation | None:
+        """The last allocation that starts at or below an address."""
+        with self._lock:
+            position = bisect.bisect_right(self._starts, address)
+            return self._allocations[self._starts[position - 1]] if position else None
+
+    def find(self, address: int, size: int = 1) -> Allocation | None:
+        """The allocation that holds a whole range."""
+        found = self.nearest(address)
+        return found if found and address + size <= found.address + found.size else None
+
+    def following(self, address: int) -> Allocation | None:
+        """The first allocation that starts above an address."""
+        with self._lock:
+            position = bisect.bisect_right(self._starts, address)
+            return (
+                self._allocations[self._starts[position]] if position < len(self._starts) else None
+            )
+
+    def find_freed(self, address: int) -> Allocation | None:
+        """The recently freed allocation that an address was in, unless it is in use again."""
+        with self._lock:
+            freed = (a for a in self._freed if 0 <= address - a.address < a.size)
+            return None if self.find(address) else next(freed, None)
+
+    def holds(self, address: int) -> bool:
+        return 0 <= address - abi.ARENA < self.size
+
+    def allocations(self) -> list[Allocation]:
+        with self._lock:
+            return [self._allocations[start] for start in self._starts]
+
+    def _new_region(self, size: int, constant: bool) -> _Region:
+        size = align_up(size + GRANULE, _PAGE)
+        # Addresses are reused as late as possible, so that a use after free still faults.
+        fits = [i for i, (_, room) in enumerate(self._holes) if room >= size + _PAGE]
+        if not fits:
+            raise OutOfMemoryError
+        chosen = next((i for i in fits if self._holes[i][0] >= self._frontier), fits[0])
+        start, room = self._holes[chosen]
+        self._holes[chosen] = (start + size + _PAGE, room - size - _PAGE)
+        self._frontier = start + size + _PAGE
+        self._serial = self._serial % (abi.CONSTANT_REGION - 1) + 1
+        region = _Region(start, size, start + GRANULE)
+        self._mark(region, self._serial | (abi.CONSTANT_REGION if constant else 0))
+        return region
+
+    def _mark(self, region: _Region, value: int) -> None:
+        first, count = (region.start - abi.ARENA) // GRANULE, region.size // GRANULE
+        self._table[4 * first : 4 * (first + count)] = (array("I", [value]) * count).tobytes()
+
+    def _leave(self, region: _Region) -> None:
+        region.users -= 1
+        if region.users:
+            return
+        self._mark(region, 0)
+        _libc.madvise(region.start, region.size, mmap.MADV_REMOVE)
+        merged: list[tuple[int, int]] = []
+        for start, room in sorted([*self._holes, (region.start, region.size + _PAGE)]):
+            if merged and sum(merged[-1]) == start != self._frontier:
+                merged[-1] = (merged[-1][0], merged[-1][1] + room)
+            elif room:
+                merged.append((start, room))
+        self._holes = merged

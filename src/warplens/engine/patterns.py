@@ -1,0 +1,279 @@
+"""Inline code for the common access patterns, with their sector and bank counts in closed form.
+
+A pattern is chosen from the address's shape. Its checks run first, and if one fails the
+run-time support takes over, so a pattern never decides what an access means.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+from operator import add, and_, or_
+
+from warplens.engine import abi
+from warplens.engine.abi import LANES
+from warplens.engine.access import Request, serve_generally
+from warplens.engine.builder import Value, concatenate, to_lanes
+from warplens.engine.counting import emit_probes
+from warplens.engine.registers import Indexed, Steps
+from warplens.probes.ir import Fact, Observe
+from warplens.ptx.shapes import signed
+
+Sectors = Callable[[], tuple[Value, Value]]
+
+
+def load_or_store(request: Request) -> list[Value]:
+    """Makes a plain load or store. Returns the elements read."""
+    address, space = request.address, request.space
+    uniform = isinstance(address, Value) and not address.lanes
+    if request.operation == "store" and space in ("const", "param"):
+        return serve_generally(request)
+    if request.op.warp.unit.variant.compact and not request.trusted:
+        values = serve_generally(request)
+        scalar = uniform and space not in ("local", "generic")
+        return [value.lane(request.op.first_lane()) for value in values] if scalar else values
+    if uniform:
+        assert isinstance(address, Value)
+        return _own_words(request, address) if space == "local" else _one_address(request, address)
+    if isinstance(address, Indexed) and isinstance(address.index, Steps) and space != "local":
+        rows = _Rows(request, address, address.index)
+        if rows.applies():
+            return rows.access()
+    return serve_generally(request)
+
+
+def _mode(request: Request) -> str:
+    if request.space == "param":
+        return "fixed"
+    ordered = request.op.has("volatile", "relaxed", "acquire", "release", "cv", "mmio")
+    return "volatile" if ordered else ""
+
+
+def _pointer(request: Request, address: Value) -> Value:
+    home = {"shared": "shared", "param": "parameters"}.get(request.space)
+    if home:
+        return request.op.warp.fixed(home, "ptr").offset(address)
+    return address.convert("inttoptr", "ptr")
+
+
+def _in_bounds(request: Request, address: Value, size: int) -> Value:
+    """Whether `size` bytes may be touched. Device memory has slack, so only the start counts."""
+    warp = request.op.warp
+    limit = {"shared": "shared_limit", "local": "local_limit", "param": "parameter_bytes"}
+    if request.space in limit:
+        room = warp.fixed(limit[request.space], "i32").resize(64).intrinsic("usub.sat", size - 1)
+        return address.compare("ult", room)
+    granule = ((address - abi.ARENA) >> abi.GRANULE_BITS).intrinsic("umin", abi.GRANULES)
+    region = warp.fixed("regions", "ptr").offset(granule << 2).load("i32", align=4)
+    # A generic address is taken to be global. Constant regions are negative.
+    return region.compare("sgt" if request.space == "generic" else "ne", 0)
+
+
+def _aligned(request: Request, address: Value) -> Value:
+    return (address & request.width - 1).compare("eq", 0)
+
+
+def _nonempty_groups(mask: Value, size: int) -> Value:
+    """How many aligned groups of `size` bits have a bit set."""
+    for step in range(size.bit_length() - 1):
+        mask |= mask >> (1 << step)
+    return (mask & sum(1 << bit for bit in range(0, mask.bits, size))).intrinsic("ctpop")
+
+
+def _count(request: Request, sectors: Sectors) -> None:
+    """Runs the probes of an access that has lanes and no bank conflicts."""
+    builder, known = request.op.builder, {}
+
+    def fact(seen: Observe) -> Value:
+        if seen.fact is Fact.ACCESSING:
+            return request.mask if seen.space == "global" else builder.i32(0)
+        if seen.fact is Fact.BANK_GROUPS and request.space == "shared":
+            return _nonempty_groups(request.mask, min(LANES, 128 // request.width))
+        if seen.fact in (Fact.BANK_GROUPS, Fact.BANK_CONFLICTS):
+            return builder.i32(0)
+        if not known:
+            touched, ideal = sectors()
+            known.update({Fact.IDEAL_SECTORS: ideal, Fact.EXCESS_SECTORS: touched - ideal})
+        return known[seen.fact]
+
+    emit_probes(request.op.warp, request.point, fact)
+
+
+def _checked(
+    request: Request, checks: list[Value], inline: Callable[[], list[Value]], scalar: bool = False
+) -> list[Value]:
+    if request.op.guard is not None:
+        checks.append(request.mask.compare("ne", 0))
+
+    def fall_back() -> list[Value]:
+        values = serve_generally(request)
+        return [value.lane(request.op.first_lane()) for value in values] if scalar else values
+
+    return request.op.builder.either(reduce(and_, checks), inline, fall_back)
+
+
+def _one_address(request: Request, address: Value) -> list[Value]:
+    size, mode, one = request.bits // 8, _mode(request), request.op.builder.i32(1)
+    scalar = request.space != "generic"
+
+    def inline() -> list[Value]:
+        _count(request, lambda: (one, one))
+        pointers = [_pointer(request, address).offset(i * size) for i in range(request.count)]
+        if request.operation == "load":
+            values = [pointer.load(request.element, 0, size, mode) for pointer in pointers]
+            return values if scalar else [value.spread() for value in values]
+        last = 31 - request.mask.intrinsic("ctlz", flag=True)
+        for pointer, value in zip(pointers, request.data, strict=True):
+            pointer.store(value.lane(last), size, mode)
+        return []
+
+    if request.trusted:
+        return inline()
+    checks = [_in_bounds(request, address, request.width), _aligned(request, address)]
+    return _checked(request, checks, inline, scalar)
+
+
+def _own_words(request: Request, address: Value) -> list[Value]:
+    """Local memory at one address: whole rows of words, one from each lane."""
+    size, local = request.bits // 8, request.op.warp.fixed("local", "ptr")
+
+    def move(at: Value, data: Value | None) -> Value:
+        row, shift = local.offset((at & ~3) * LANES), (at & 3).resize(32) * 8
+        old = row.load("i32", LANES, 32)
+        if data is None:
+            return (old >> shift).resize(request.bits) if size < 4 else old
+        if size < 4:
+            data = old & ~(shift.like((1 << request.bits) - 1) << shift) | data.resize(32) << shift
+        row.store(to_lanes(request.mask).select(data, old), 32)
+        return old
+
+    def inline() -> list[Value]:
+        values = []
+        for i in range(request.count):
+            at, data = address + i * size, request.data[i] if request.data else None
+            if size < 8:
+                values.append(move(at, data))
+            else:
+                low, high = (
+                    move(at, data and data.resize(32)),
+                    move(at + 4, data and (data >> 32).resize(32)),
+                )
+                values.append(low.resize(64) | high.resize(64) << 32)
+        return [] if request.data else values
+
+    if request.trusted:
+        return inline()
+    checks = [_in_bounds(request, address, request.width), _aligned(request, address)]
+    return _checked(request, checks, inline)
+
+
+class _Rows:
+    """Each row of the warp reads or writes consecutive elements, or reads just one."""
+
+    def __init__(self, request: Request, address: Indexed, steps: Steps) -> None:
+        self.request = request
+        self.address = address
+        self.steps = steps
+        self.length = request.op.warp.row
+        self.count = LANES // self.length
+        self.across = self._bytes(steps.dx)
+        self.down = self._bytes(steps.dy) if self.count > 1 else 0
+
+    def _bytes(self, step: Value) -> int | None:
+        scale = self.address.scale.known
+        if step.known == 0:
+            return 0
+        if step.known is None or scale is None:
+            return None
+        return signed(step.known, 32) * signed(scale, 64)
+
+    def applies(self) -> bool:
+        request = self.request
+        if self.across != request.width and (self.across != 0 or request.operation != "load"):
+            return False
+        if (self.steps.dx.known or 0) >> 16 or (request.count > 1 and self.across):
+            return False
+        return request.space != "shared" or self.count == 1 or self._free_of_conflicts()
+
+    def _free_of_conflicts(self) -> bool:
+        width = self.request.width
+        if self.down is None or self.across is None or self.down % max(4, width):
+            return False
+        if width < 4:
+            return self.down == 0
+        banks = 128 // width
+        units = [
+            (lane % self.length * self.across + lane // self.length * self.down) // width
+            for lane in range(LANES)
+        ]
+        groups = [set(units[first : first + banks]) for first in range(0, LANES, banks)]
+        return all(len({unit % banks for unit in group}) == len(group) for group in groups)
+
+    def access(self) -> list[Value]:
+        request, address, steps = self.request, self.address, self.steps
+        first = steps.base.resize(64, address.signed)
+        dy = steps.dy.resize(64, signed=True) if self.count > 1 else first.like(0)
+        stride = dy * address.scale
+        start = first * address.scale + address.base
+        starts = [start + stride * row for row in range(self.count)]
+        span = request.width + (self.across or 0) * (self.length - 1)
+        checks = [_aligned(request, start | stride)]
+        for row in {0, self.count - 1 if self.down != 0 else 0}:
+            checks.append(_in_bounds(request, starts[row], span))
+            if request.space != "shared" or address.scale.known != 1 or address.base.known != 0:
+                # The 32-bit index must not wrap anywhere in the warp.
+                unsigned = first + dy * row + (2**31 if address.signed else 0)
+                checks.append(unsigned.compare("ult", 2**32 - (steps.dx.known or 0) * LANES))
+        if self.down != 0 and request.space in ("global", "generic"):
+            # Rows must not share a sector, or their counts would not add up.
+            apart = ((start | stride) & 31).compare("eq", 0).select(stride.like(span), span + 31)
+            checks.append(stride.compare("sge", apart) & stride.compare("ult", 1 << 31))
+        if request.operation == "store":
+            checks.append(request.mask.compare("eq", -1))
+
+        def inline() -> list[Value]:
+            _count(request, lambda: self._sectors(starts))
+            pointers = [_pointer(request, at) for at in starts]
+            return self._load(pointers) if request.operation == "load" else self._store(pointers)
+
+        return _checked(request, checks, inline)
+
+    def _load(self, pointers: list[Value]) -> list[Value]:
+        request, size, mode = self.request, self.request.bits // 8, _mode(self.request)
+        lanes = self.length if self.across else 0
+        values = []
+        for i in range(request.count):
+            rows = [
+                pointer.offset(i * size)
+                .load(request.element, lanes, size, mode)
+                .spread(self.length)
+                for pointer in (pointers[:1] if self.down == 0 else pointers)
+            ]
+            values.append(concatenate(rows * (self.count // len(rows))))
+        return values
+
+    def _store(self, pointers: list[Value]) -> list[Value]:
+        data = self.request.data[0].spread()
+        for row, pointer in enumerate(pointers):
+            part = data.shuffle(range(row * self.length, (row + 1) * self.length))
+            pointer.store(part, self.request.bits // 8, _mode(self.request))
+        return []
+
+    def _sectors(self, starts: list[Value]) -> tuple[Value, Value]:
+        width = self.request.width
+        mask = self.request.mask.resize(64)
+        if self.request.operation == "store":
+            mask = mask.like(2**LANES - 1)
+        masks = [mask >> row * self.length & (1 << self.length) - 1 for row in range(self.count)]
+        if self.down == 0:
+            masks = [reduce(or_, masks)]
+        if self.across:
+            shifted = [
+                m << ((at & 31) >> width.bit_length() - 1)
+                for m, at in zip(masks, starts, strict=False)
+            ]
+            touched = reduce(add, (_nonempty_groups(m, 32 // width) for m in shifted))
+            distinct = (masks[0] if self.down == 0 else mask).intrinsic("ctpop")
+        else:
+            touched = distinct = reduce(add, (m.compare("ne", 0).resize(64) for m in masks))
+        return touched, (distinct * width + 31) >> 5

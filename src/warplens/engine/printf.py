@@ -1,0 +1,61 @@
+"""Device `printf`. The C library formats each conversion, so the text is what a GPU's would be."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+import struct
+from collections.abc import Callable
+
+from warplens.ptx.syntax import align_up
+
+_CONVERSION = re.compile(rb"%([-+ #0]*)(\*|\d*)(?:\.(\*|\d*))?(hh|h|ll|l|z|j|t|L)?(.?)", re.DOTALL)
+_MAX_FIELD = 1 << 20
+_libc = ctypes.CDLL(None)
+
+
+def format_text(
+    template: bytes, read: Callable[[int, int], bytes], read_string: Callable[[int], bytes]
+) -> tuple[bytes, int]:
+    """The text and the number of arguments. `read(offset, size)` reads the packed arguments."""
+    offset = count = 0
+
+    def argument(code: str) -> int | float:
+        nonlocal offset, count
+        size = struct.calcsize(code)
+        start = align_up(offset, size)
+        offset, count = start + size, count + 1
+        value: int | float = struct.unpack(code, read(start, size))[0]
+        return value
+
+    def convert(match: re.Match[bytes]) -> bytes:
+        flags, width, precision, length, kind = match.groups()
+        if kind == b"%":
+            return b"%"
+        if not kind or kind not in b"diouxXcspfFeEgGaA":
+            return match[0]
+        if width == b"*":
+            width = b"%d" % argument("i")
+        if precision == b"*":
+            given = argument("i")
+            precision = b"%d" % given if given >= 0 else None
+        value: object
+        if kind in b"fFeEgGaA":
+            # A GPU's NaNs are positive, where this processor's default one is negative.
+            number = argument("d")
+            value, length = ctypes.c_double(number if number == number else float("nan")), b""
+        elif kind == b"s":
+            pointer = int(argument("Q"))
+            value, length = read_string(pointer) if pointer else b"(null)", b""
+        elif kind == b"p" or (length not in (None, b"h", b"hh") and kind != b"c"):
+            value, length = ctypes.c_int64(int(argument("q"))), b"" if kind == b"p" else b"ll"
+        else:
+            value = ctypes.c_int(int(argument("i")))
+        dot = b"" if precision is None else b"." + precision
+        specification = b"%" + flags + width + dot + (length or b"") + kind
+        size = min(_libc.snprintf(None, 0, specification, value), _MAX_FIELD)
+        buffer = ctypes.create_string_buffer(max(size, 0) + 1)
+        _libc.snprintf(buffer, len(buffer), specification, value)
+        return buffer.raw[:-1]
+
+    return _CONVERSION.sub(convert, template), count

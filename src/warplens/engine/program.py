@@ -1,0 +1,119 @@
+"""PTX modules and kernels as loaded on the device: their variables, and their code on demand."""
+
+from __future__ import annotations
+
+import ctypes
+from array import array
+from functools import cached_property
+
+from warplens.engine import cache, compiler
+from warplens.engine.layout import function_address, lay_out_kernel
+from warplens.engine.lowering import Structure, lower_kernel
+from warplens.engine.memory import Allocation, DeviceMemory
+from warplens.engine.operation import literal_bits
+from warplens.engine.warp import Variant
+from warplens.probes.ir import Plan
+from warplens.probes.levels import plan_level
+from warplens.ptx.dependence import depends_on_atomics
+from warplens.ptx.kernel import gather_kernel
+from warplens.ptx.syntax import Module, PtxError, Symbol, Variable
+
+
+class LoadedModule:
+    """A variable gets its memory, and its initial value, when it is first needed.
+
+    `sibling` is the same module on another device, whose managed variables this one shares.
+    """
+
+    def __init__(
+        self, module: Module, memory: DeviceMemory, sibling: LoadedModule | None = None
+    ) -> None:
+        self.sibling = sibling
+        self.module = module
+        self.memory = memory
+        self._variables: dict[str, Allocation] = {}
+        self._kernels: dict[str, LoadedKernel] = {}
+
+    def kernel(self, name: str) -> LoadedKernel:
+        if name not in self._kernels:
+            self._kernels[name] = LoadedKernel(self, name)
+        return self._kernels[name]
+
+    def variable(self, variable: Variable) -> Allocation:
+        if variable.name not in self._variables:
+            if variable.linkage == "extern":
+                raise PtxError(f"the variable {variable.name} is not defined in the program's PTX")
+            kind = "constant" if variable.space == "const" else "variable"
+            if ".attribute(.managed)" in variable.attributes:
+                if self.sibling:
+                    return self.sibling.variable(variable)
+                kind = "managed"
+            allocation = self.memory.allocate(variable.size, kind, max(256, variable.alignment))
+            self._variables[variable.name] = allocation
+            initial = self._initial_bytes(variable)
+            ctypes.memmove(allocation.address, initial, len(initial))
+        return self._variables[variable.name]
+
+    def unload(self, keep_managed: bool = False) -> None:
+        for name, allocation in list(self._variables.items()):
+            if allocation.kind != "managed" or not keep_managed:
+                self.memory.free(self._variables.pop(name))
+        self._kernels.clear()
+
+    def _initial_bytes(self, variable: Variable) -> bytes:
+        size = variable.element_size
+        values = (
+            self._address(value)
+            if isinstance(value, Symbol)
+            else literal_bits(value, variable.type)
+            for value in variable.initial or ()
+        )
+        return b"".join((value % (1 << 8 * size)).to_bytes(size, "little") for value in values)
+
+    def _address(self, symbol: Symbol) -> int:
+        name = self.module.aliases.get(symbol.name, symbol.name)
+        if name in self.module.functions:
+            address = function_address(name)
+        elif name in self.module.variables and self.module.variables[name].space != "shared":
+            address = self.variable(self.module.variables[name]).address + symbol.offset
+        else:
+            raise PtxError(f"an initial value names {name}, which has no fixed address")
+        return address >> 8 * (symbol.byte or 0)
+
+
+class LoadedKernel:
+    def __init__(self, module: LoadedModule, name: str) -> None:
+        self.module = module
+        self.kernel = gather_kernel(module.module, name)
+        self.layout = lay_out_kernel(self.kernel)
+        self.structure = Structure(self.kernel)
+        self.needs = self.structure.needs()
+        self.symbols = array(
+            "Q", (module.variable(v).address for v in self.layout.globals.values())
+        )
+        self._plans: dict[str | None, Plan] = {}
+        self._code: dict[tuple[str | None, Variant], compiler.LoadedCode] = {}
+
+    @cached_property
+    def order_dependent(self) -> bool:
+        return self.needs.polls or depends_on_atomics(self.kernel)
+
+    def plan(self, level: str | None) -> Plan:
+        if level not in self._plans:
+            self._plans[level] = plan_level(self.kernel, level)
+        return self._plans[level]
+
+    def has_code(self, level: str | None, variant: Variant) -> bool:
+        return (level, variant) in self._code
+
+    def entry(self, level: str | None, variant: Variant) -> int:
+        """The address of the kernel's code, which is compiled if no cache has it."""
+        if (level, variant) not in self._code:
+
+            def build() -> bytes:
+                text = lower_kernel(self.structure, self.layout, self.plan(level), variant)
+                return compiler.compile_module(text, quick=variant.compact)
+
+            key = f"{self.kernel.code_hash} {level} {variant} {compiler.compiler_identity()}"
+            self._code[level, variant] = compiler.load_object(cache.cached(key, build))
+        return self._code[level, variant].entry

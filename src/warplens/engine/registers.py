@@ -1,0 +1,160 @@
+"""A warp's registers in generated code, each held as compactly as its shape allows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from warplens.engine.abi import LANES
+from warplens.engine.builder import Builder, Value, to_lanes, to_mask
+from warplens.ptx import shapes
+from warplens.ptx.shapes import Shape, is_uniform
+from warplens.ptx.syntax import TYPE_BITS, Register
+
+
+@dataclass(frozen=True, slots=True)
+class Steps:
+    """The run-time form of `shapes.Affine`: three 32-bit scalars."""
+
+    base: Value
+    dx: Value
+    dy: Value
+
+
+@dataclass(frozen=True, slots=True)
+class Indexed:
+    """The run-time form of `shapes.Scaled`."""
+
+    base: Value
+    scale: Value
+    index: Steps | Value
+    signed: bool
+
+
+Held = Value | Steps | Indexed
+
+
+def expand(held: Held, row: int) -> Value:
+    """The value of every lane. `row` is the warp layout's."""
+    if isinstance(held, Value):
+        return held
+    if isinstance(held, Indexed):
+        return expand(held.index, row).resize(64, held.signed) * held.scale + held.base
+    builder = held.base.builder
+    steps = builder.vector([lane % row for lane in range(LANES)]) * held.dx
+    if row < LANES:
+        steps += builder.vector([lane // row for lane in range(LANES)]) * held.dy
+    return (steps + held.base).spread()
+
+
+def widen(held: Held, shape: Shape, row: int) -> Held:
+    """The same value in the form that `shape` calls for, which is at least as general."""
+    if isinstance(shape, shapes.Varying):
+        return expand(held, row).spread()
+    if isinstance(shape, shapes.Scaled):
+        if isinstance(held, Value):
+            builder = held.builder
+            held = Indexed(held, builder.i64(shape.scale or 0), builder.i32(0), shape.signed)
+        assert isinstance(held, Indexed)
+        index = widen(held.index, shape.index, row)
+        assert not isinstance(index, Indexed)
+        return Indexed(held.base, held.scale, index, shape.signed)
+    if is_uniform(shape) or isinstance(held, Steps):
+        return held
+    assert isinstance(held, Value)
+    return Steps(held, held.like(0), held.like(0))
+
+
+def _parts(held: Held) -> list[Value]:
+    if isinstance(held, Steps):
+        return [held.base, held.dx, held.dy]
+    if isinstance(held, Indexed):
+        return [held.base, held.scale, *_parts(held.index)]
+    # Vectors of i1 are costly between LLVM's blocks, so predicates travel as masks.
+    return [to_mask(held) if held.element == "i1" and held.lanes else held]
+
+
+def _layout(shape: Shape, bits: int) -> list[tuple[str, int, int | None]]:
+    """The element type, lanes and known value of each part."""
+    if isinstance(shape, shapes.Scaled):
+        return [("i64", 0, None), ("i64", 0, shape.scale), *_layout(shape.index, 32)]
+    if isinstance(shape, shapes.Varying):
+        return [("i32", 0, None) if bits == 1 else (f"i{bits}", LANES, None)]
+    if is_uniform(shape):
+        return [(f"i{bits}", 0, shape.base)]
+    return [("i32", 0, known) for known in (shape.base, shape.dx, shape.dy)]
+
+
+def _assemble(parts: Iterator[Value], shape: Shape, bits: int) -> Held:
+    if isinstance(shape, shapes.Scaled):
+        base, scale, index = next(parts), next(parts), _assemble(parts, shape.index, 32)
+        assert not isinstance(index, Indexed)
+        return Indexed(base, scale, index, shape.signed)
+    if isinstance(shape, shapes.Varying):
+        return to_lanes(next(parts)) if bits == 1 else next(parts)
+    return next(parts) if is_uniform(shape) else Steps(next(parts), next(parts), next(parts))
+
+
+class RegisterFile:
+    """Within a node, registers are SSA values. Between nodes they rest in stack slots."""
+
+    def __init__(self, builder: Builder, slots: dict[Register, Shape], row: int) -> None:
+        self._builder = builder
+        self._shapes = slots
+        self._row = row
+        self._slots: dict[Register, list[Value]] = {}
+        self._current: dict[Register, Held] = {}
+        self.written: dict[Register, None] = {}
+
+    def enter_node(self) -> None:
+        self._current = {}
+        self.written = {}
+
+    def get(self, register: Register) -> Held:
+        if register not in self._current:
+            self._current[register] = self._load(register)
+        return self._current[register]
+
+    def set(self, register: Register, held: Held) -> None:
+        self._current[register] = held
+        self.written[register] = None
+
+    def save(self, register: Register, only: Value | None) -> None:
+        """Stores a register in its slot: all of it, or just the lanes in the mask `only`."""
+        parts = _parts(widen(self._current[register], self._shapes[register], self._row))
+        for slot, part in zip(self._slots_of(register), parts, strict=True):
+            if slot.known is not None:
+                continue
+            if only is None:
+                slot.store(part)
+            elif part.lanes:
+                slot.store(to_lanes(only).select(part, slot.load(part.element, LANES)))
+            else:
+                slot.store(part & only | slot.load("i32") & ~only)
+
+    def _slots_of(self, register: Register) -> list[Value]:
+        """For each part, a pointer, or the constant that it always is."""
+        if register not in self._slots:
+            builder = self._builder
+            self._slots[register] = [
+                builder.variable(element, lanes)
+                if known is None
+                else builder.constant(known, element)
+                for element, lanes, known in _layout(
+                    self._shape(register), TYPE_BITS[register.type]
+                )
+            ]
+        return self._slots[register]
+
+    def _shape(self, register: Register) -> Shape:
+        return self._shapes.get(register, shapes.UNIFORM)
+
+    def _load(self, register: Register) -> Held:
+        shape, bits = self._shape(register), TYPE_BITS[register.type]
+        parts = (
+            slot if known is not None else slot.load(element, lanes)
+            for slot, (element, lanes, known) in zip(
+                self._slots_of(register), _layout(shape, bits), strict=True
+            )
+        )
+        return _assemble(parts, shape, bits)

@@ -1,0 +1,16 @@
+"""What each PTX instruction computes: tables of small functions, one file per family."""
+
+from warplens.engine.semantics import (  # noqa: F401 - importing a family fills the table
+    bits,
+    compare,
+    convert,
+    floating,
+    integer,
+    memory,
+    moves,
+    synchronise,
+    warpwide,
+)
+from warplens.engine.semantics.table import FORMS, Semantics, find_semantics
+
+__all__ = ["FORMS", "Semantics", "find_semantics"]

@@ -1,0 +1,132 @@
+"""Floating-point arithmetic, in every precision."""
+
+from __future__ import annotations
+
+from warplens.engine import abi
+from warplens.engine.builder import Value
+from warplens.engine.operation import Operation
+from warplens.engine.semantics import formats
+from warplens.engine.semantics.formats import element_of, elementwise, is_nan
+from warplens.engine.semantics.table import FLOATS, HALVES, ROUNDING, defines
+
+_ROUNDED = ("add", "mul", "fma", "div", "sqrt")
+_APPROXIMATED = ("ex2", "lg2", "sin", "cos", "tanh")
+
+
+def _rounded(op: Operation, name: str, *values: Value) -> Value:
+    """An IEEE operation in the instruction's rounding mode."""
+    mode = op.instruction.pick("rz", "rm", "rp")
+    if mode:
+        options = _ROUNDED.index(name), abi.ROUNDINGS.index(mode), values[0].bits
+        return op.warp.compute("wl_rounded", values, *options)
+    if name in ("fma", "sqrt"):
+        return values[0].intrinsic(name, *values[1:])
+    return values[0].apply(f"f{name}", values[1])
+
+
+@defines("add sub mul", FLOATS, f"{ROUNDING} ftz sat")
+@defines("add sub mul", HALVES, "rn ftz sat")
+def arithmetic(op: Operation) -> Value:
+    """A float holds enough bits that rounding again to 16 gives the right half or bfloat."""
+    opcode = op.instruction.opcode
+    if opcode == "mul" and element_of(op.type) == "bf16":
+        return elementwise(op, 2, lambda a, b: _double(a) * _double(b))
+    if opcode == "sub":
+        return elementwise(op, 2, lambda a, b: _rounded(op, "add", a, -b))
+    return elementwise(op, 2, lambda a, b: _rounded(op, opcode, a, b))
+
+
+def _double(value: Value) -> Value:
+    return value.convert("fpext", "double")
+
+
+@defines("fma mad", FLOATS, f"{ROUNDING} ftz sat")
+def fused(op: Operation) -> Value:
+    return elementwise(op, 3, lambda a, b, c: _rounded(op, "fma", a, b, c))
+
+
+@defines("fma", HALVES, "rn ftz sat relu")
+def fused_half(op: Operation) -> Value:
+    def compute(a: Value, b: Value, c: Value) -> Value:
+        if element_of(op.type) == "bf16":
+            a, b, c = _double(a), _double(b), _double(c)
+        product = a * b  # Exact. The sum's error is recovered, to round only once.
+        total = product + c
+        share = total - product
+        return formats.round_to_odd(total, (product - (total - share)) + (c - share))
+
+    return elementwise(op, 3, compute)
+
+
+@defines("div", FLOATS, f"{ROUNDING} ftz approx full")
+def divide(op: Operation) -> Value:
+    def approximate(a: Value, b: Value) -> Value:
+        huge = b.intrinsic("fabs").compare("ogt", 2.0**126)
+        return huge.select(a * b.like(0.0).intrinsic("copysign", b), a / b)
+
+    if op.has("approx"):
+        return elementwise(op, 2, approximate)
+    return elementwise(op, 2, lambda a, b: _rounded(op, "div", a, b))
+
+
+def _high_word(op: Operation, result: Value) -> Value:
+    """The rough double-precision forms give only 32 bits."""
+    rough = op.type == "f64" and op.has("approx") and op.has("ftz")
+    return result & -(1 << 32) if rough else result
+
+
+@defines("rcp", FLOATS, f"{ROUNDING} ftz approx")
+def reciprocal(op: Operation) -> Value:
+    return _high_word(op, elementwise(op, 1, lambda a: _rounded(op, "div", a.like(1.0), a)))
+
+
+@defines("sqrt", FLOATS, f"{ROUNDING} ftz approx")
+def square_root(op: Operation) -> Value:
+    return elementwise(op, 1, lambda a: _rounded(op, "sqrt", a))
+
+
+@defines("rsqrt", FLOATS, "ftz approx")
+def reciprocal_square_root(op: Operation) -> Value:
+    return _high_word(op, elementwise(op, 1, lambda a: 1.0 / a.intrinsic("sqrt")))
+
+
+@defines("lg2 sin cos", "f32", "approx ftz")
+@defines("ex2 tanh", f"f32 {HALVES}", "approx ftz")
+def transcendental(op: Operation) -> Value:
+    function = _APPROXIMATED.index(op.instruction.opcode)
+    return elementwise(op, 1, lambda a: op.warp.compute("wl_approximate", [a], function))
+
+
+@defines("abs neg", f"{FLOATS} {HALVES}", "ftz")
+def change_sign(op: Operation) -> Value:
+    return elementwise(
+        op, 1, lambda a: -a if op.instruction.opcode == "neg" else a.intrinsic("fabs")
+    )
+
+
+@defines("copysign", FLOATS)
+def copy_sign(op: Operation) -> Value:
+    return elementwise(op, 2, lambda a, b: b.intrinsic("copysign", a))
+
+
+@defines("min max", f"{FLOATS} {HALVES}", "ftz NaN xorsign abs")
+def extreme(op: Operation) -> Value:
+    """A NaN loses unless `.NaN` is given, and -0 is below +0."""
+    least = op.instruction.opcode == "min"
+
+    def of_two(a: Value, b: Value) -> Value:
+        tie = a.as_bits().apply("or" if least else "and", b.as_bits()).as_float()
+        result = (a.compare("olt" if least else "ogt", b) | is_nan(b)).select(a, b)
+        result = a.compare("oeq", b).select(tie, result)
+        return a.compare("uno", b).select(float("nan"), result) if op.has("NaN") else result
+
+    def compute(*values: Value) -> Value:
+        result, *rest = (value.intrinsic("fabs") if op.has("abs") else value for value in values)
+        for value in rest:
+            result = of_two(result, value)
+        if op.has("xorsign"):
+            sign = (values[0].as_bits() ^ values[1].as_bits()).as_float()
+            result = result.intrinsic("copysign", sign)
+        return result
+
+    return elementwise(op, op.source_count, compute)

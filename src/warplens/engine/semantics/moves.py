@@ -1,0 +1,51 @@
+"""Moves between registers, and between address spaces."""
+
+from __future__ import annotations
+
+from warplens.engine import abi
+from warplens.engine.builder import Value
+from warplens.engine.operation import Operation
+from warplens.engine.semantics import formats
+from warplens.engine.semantics.table import BITS, FLOATS, INTEGERS, defines
+from warplens.ptx import isa
+from warplens.ptx.syntax import Group, PtxError
+
+SPACES = "global shared shared::cta local const param param::entry param::func"
+
+
+def _parts(op: Operation, group: Group) -> int:
+    if len(group.items) not in (1, 2, 4) or op.bits < 8 * len(group.items):
+        raise PtxError(f"{op.instruction.mnemonic} cannot be split in {len(group.items)}")
+    return op.bits // len(group.items)
+
+
+@defines("mov", f"pred b8 s8 u8 {BITS} {INTEGERS} {FLOATS} f16", "v2 v4")
+def move(op: Operation) -> Value | list[Value]:
+    target, source = op.instruction.operands[0], op.operand(0)
+    if op.has("v2", "v4"):
+        return op.elements(0)
+    if isinstance(source, Group):
+        value = formats.pack(op.elements(0, f"b{_parts(op, source)}"))
+    else:
+        value = op.source(0)
+    if isinstance(target, Group):
+        size = _parts(op, target)
+        return [(value >> shift).resize(size) for shift in range(0, op.bits, size)]
+    return value
+
+
+@defines("cvta", "u64", f"to {SPACES}")
+def convert_address(op: Operation) -> Value:
+    window = abi.window(isa.space_of(op.instruction))
+    return op.source(0) + (-window if op.has("to") else window)
+
+
+@defines("isspacep", modifiers=SPACES)
+def is_in_space(op: Operation) -> Value:
+    address, space = op.source(0, "u64"), isa.space_of(op.instruction)
+    if abi.window(space):
+        return (address - abi.window(space)).compare("ult", abi.WINDOW_SIZE)
+    if space == "const":
+        raise PtxError("the instruction isspacep.const is not supported")
+    # Kernel parameters lie within the global window, as the ISA says.
+    return (address - abi.window("local")).compare("uge", 2 * abi.WINDOW_SIZE)

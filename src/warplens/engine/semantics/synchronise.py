@@ -1,0 +1,63 @@
+"""Barriers, fences, sleeping and traps."""
+
+from __future__ import annotations
+
+from warplens.engine.abi import Collective, FaultKind
+from warplens.engine.builder import Value, to_mask
+from warplens.engine.operation import Operation
+from warplens.engine.semantics.table import defines
+
+
+@defines("bar.warp", modifiers="sync")
+def warp_barrier(op: Operation) -> None:
+    if op.meet:
+        op.collective(Collective.WARP_BARRIER, op.source(0, "b32"))
+
+
+@defines("bar barrier", "none u32 pred", "cta sync arrive red aligned popc and or")
+def block_barrier(op: Operation) -> Value | None:
+    builder, reduces, waits = op.builder, op.has("red"), not op.has("arrive")
+    name = op.source(0, "u32")
+    threads = op.source(1, "u32") if op.source_count - reduces > 1 else builder.i32(0)
+    vote = op.source(op.source_count - 1, "pred") if reduces else builder.constant(0, "i1")
+    if op.meet:
+        kind = Collective.BLOCK_WAIT if waits else Collective.BLOCK_ARRIVE
+        votes, everyone = op.collective(kind, builder.i32(-1), vote.resize(32), name, threads)
+    else:
+        enabled, first, slot = op.enabled, op.first_lane(), builder.variable("i64")
+        counts = [
+            (m).intrinsic("ctpop") if reduces else 0 for m in (enabled & to_mask(vote), enabled)
+        ]
+        with builder.when(enabled.compare("ne", 0) if op.guard else builder.constant(1, "i1")):
+            arguments = op.site, name.lane(first), threads.lane(first), waits, *counts
+            slot.store(op.warp.call("wl_barrier", "i64", *arguments))
+        tally = slot.load("i64")
+        votes = tally.resize(32)
+        everyone = votes.compare("eq", (tally >> 32).resize(32))
+    if not reduces:
+        return None
+    return votes if op.has("popc") else everyone if op.has("and") else votes.compare("ne", 0)
+
+
+@defines("membar fence", modifiers="cta gl gpu sys sc acq_rel acquire release proxy alias")
+def fence(op: Operation) -> None:
+    """A block runs on one thread, so only wider fences involve the processor."""
+    total = not op.has("cta") and (op.instruction.opcode == "membar" or op.has("sc"))
+    op.builder.do("fence seq_cst" if total else "fence acq_rel")
+
+
+@defines("nanosleep", "u32")
+def sleep(op: Operation) -> None:
+    """Only the virtual clock moves."""
+    clock = op.warp.field("clock")
+    clock.store(clock.load("i64") + op.source(0).lane(op.first_lane()).resize(64))
+
+
+@defines("trap brkpt")
+def trap(op: Operation) -> None:
+    op.warp.trap_if(op.enabled, op.site, FaultKind.TRAP)
+
+
+@defines("pmevent", modifiers="mask")
+def performance_event(op: Operation) -> None:
+    """There is no hardware counter to bump."""

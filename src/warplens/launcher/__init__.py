@@ -1,0 +1,1 @@
+"""Starts a program under the preload library, and supervises it and its device processes."""

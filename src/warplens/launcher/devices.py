@@ -1,0 +1,112 @@
+"""The device processes of a run: one is forked for each process of the program that asks."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import socket
+import struct
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+from warplens.cuda.session import MAX_DEVICE_PROCESSES, Board, Settings, Status
+from warplens.launcher.processes import die_with_parent
+from warplens.profile.log import LogWriter, Problem
+
+
+class Devices:
+    """Listens on an abstract socket, which leaves no file behind, and serves only this user."""
+
+    def __init__(self, settings: Settings, logs: Path, problems: LogWriter) -> None:
+        self.settings = settings
+        self.logs = logs
+        self.problems = problems
+        self.board = Board()
+        self.name = f"warplens-{os.urandom(12).hex()}"
+        self.listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+        self.listener.bind(f"\0{self.name}")
+        self.listener.listen(MAX_DEVICE_PROCESSES)
+        self.slots: dict[int, int] = {}
+        self.started = 0
+        self.finished_launches = 0
+
+    def prepare(self) -> None:
+        """Loads the engine once, while the program starts, so that each device is just a fork."""
+        from warplens.cuda import server  # noqa: F401
+        from warplens.engine import abi, cache
+
+        abi.library()
+        cache.generator_digest()
+        gc.freeze()
+
+    def statuses(self) -> list[Status]:
+        return [self.board.status(slot) for slot in self.slots.values()]
+
+    def accept(self, private: Iterable[int]) -> None:
+        """`private` descriptors are closed in the device process."""
+        control, _ = self.listener.accept()
+        with control:
+            credentials = control.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+            client, user, _ = struct.unpack("iII", credentials)
+            if user != os.geteuid():
+                return
+            taken = set(self.slots.values())
+            slot = next((s for s in range(MAX_DEVICE_PROCESSES) if s not in taken), None)
+            if slot is None:
+                reason = (
+                    f"Over {MAX_DEVICE_PROCESSES} processes used it at once. Run fewer together."
+                )
+                self.problems.problem(Problem("unsupported", "the device", reason))
+                return
+            self.started += 1
+            if pid := os.fork():
+                self.slots[pid] = slot
+                return
+            try:
+                from warplens.cuda.server import serve
+
+                die_with_parent()
+                signal.set_wakeup_fd(-1)
+                for descriptor in (self.listener.fileno(), *private):
+                    os.close(descriptor)
+                serve(
+                    control,
+                    client,
+                    self.logs / f"{self.started}.log",
+                    self.settings,
+                    self.board,
+                    slot,
+                )
+            except BaseException:
+                traceback.print_exc()
+                os._exit(1)
+            os._exit(0)
+
+    def ended(self, pid: int, wait_status: int) -> None:
+        """Takes note of a child that has ended, if it was a device."""
+        if pid not in self.slots:
+            return
+        slot = self.slots.pop(pid)
+        status = self.board.status(slot)
+        self.finished_launches += status.launches
+        if wait_status:
+            code = os.waitstatus_to_exitcode(wait_status)
+            how = f"was killed by {signal.Signals(-code).name}" if code < 0 else "failed"
+            doing = "compiling" if status.compiling else "running"
+            reason = (
+                f"The device process {how}{f' while {doing} it' if status.kernel else ''}. If memory "
+                "ran out, use a smaller input; otherwise please report this."
+            )
+            name = status.kernel.decode(errors="replace") or "the device"
+            self.problems.problem(Problem("unsupported", name, reason))
+        if status.write_error:
+            reason = (
+                f"Writing it failed ({os.strerror(status.write_error)}). Give -o a place with room."
+            )
+            self.lost = Problem("unsupported", "the rest of the profile", reason)
+            self.problems.problem(self.lost)
+        self.board.clear(slot)
+
+    lost: Problem | None = None

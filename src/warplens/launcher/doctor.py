@@ -1,0 +1,118 @@
+"""Checks of what warplens needs from this machine."""
+
+from __future__ import annotations
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from warplens.engine.cache import cache_directory
+from warplens.errors import WarplensError
+from warplens.launcher import machine
+from warplens.launcher.toolchain import find_nvcc
+from warplens.native import native_path
+
+_TEST_KERNEL = """
+.version 7.0 .target sm_75 .address_size 64
+.visible .entry test(.param .u64 out) {
+    .reg .u32 %r; .reg .u64 %out;
+    ld.param.u64 %out, [out]; mov.u32 %r, %tid.x; red.global.add.u32 [%out], %r; ret;
+}
+"""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Without a `required` thing no program can be profiled."""
+
+    subject: str
+    fine: bool
+    detail: str
+    required: bool
+
+
+def _preload() -> str:
+    library = native_path("libwarplens_preload.so")
+    load = f"import ctypes; ctypes.CDLL({str(library)!r})"
+    result = subprocess.run([sys.executable, "-c", load], capture_output=True, text=True)
+    if result.returncode:
+        raise WarplensError(
+            f"{result.stderr.splitlines()[-1]}. Reinstall warplens on this machine."
+        )
+    return str(library)
+
+
+def _engine() -> str:
+    import ctypes
+
+    from warplens.engine.host import host_cpu
+    from warplens.engine.launch import Executor, Launch
+    from warplens.engine.memory import DeviceMemory
+    from warplens.engine.program import LoadedModule
+    from warplens.engine.services import Heap
+    from warplens.ptx.parser import parse
+
+    memory = DeviceMemory(machine.usable_memory())
+    address = memory.allocate(4, "device").address
+    kernel = LoadedModule(parse(_TEST_KERNEL), memory).kernel("test")
+    Executor(Heap(memory)).run(
+        Launch(kernel, (1, 1, 1), (32, 1, 1), address.to_bytes(8, "little")), 1
+    )
+    if ctypes.c_uint32.from_address(address).value != sum(range(32)):
+        raise WarplensError("A test kernel gave a wrong result. Please report this.")
+    slow = "" if host_cpu().has_avx2 else " (no AVX2, so it will be slow)"
+    return (
+        f"a test kernel ran on {host_cpu().name}{slow}; {machine.usable_cores()} cores, "
+        f"{memory.capacity / 2**30:.1f} GiB of device memory"
+    )
+
+
+def _cache() -> str:
+    try:
+        cache_directory().mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=cache_directory()).close()
+    except OSError as error:
+        raise WarplensError(
+            f"{cache_directory()}: {error.strerror}, so every run compiles its kernels again. "
+            "Set WARPLENS_CACHE_DIR to a directory that you can write."
+        ) from None
+    return str(cache_directory())
+
+
+def _nvcc() -> str:
+    nvcc = find_nvcc()
+    if nvcc is None:
+        raise WarplensError(
+            "Needed only to compile programs. `warplens demo`, `run FILE.cu` and `build` fetch it "
+            "when first used; or install warplens with its `nvcc` extra."
+        )
+    lines = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout.splitlines()
+    return f"{nvcc} ({next((line for line in lines if 'release' in line), 'version unknown')})"
+
+
+def _host_compiler() -> str:
+    found = shutil.which(os.environ.get("NVCC_CCBIN", "g++"))
+    if found is None:
+        raise WarplensError("nvcc needs it. On Debian or Ubuntu: sudo apt install g++")
+    return found
+
+
+def examine() -> Iterator[Finding]:
+    checks: list[tuple[str, Callable[[], str], bool]] = [
+        ("system", lambda: f"{platform.platform()}, Python {platform.python_version()}", True),
+        ("preload library", _preload, True),
+        ("CPU engine", _engine, True),
+        ("code cache", _cache, False),
+        ("nvcc", _nvcc, False),
+        ("g++", _host_compiler, False),
+    ]
+    for subject, check, required in checks:
+        try:
+            yield Finding(subject, True, check(), required)
+        except (WarplensError, OSError, ImportError) as error:
+            yield Finding(subject, False, str(error), required)

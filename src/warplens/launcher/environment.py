@@ -1,0 +1,70 @@
+"""The environment in which a program's CUDA calls reach warplens, and the programs where they cannot."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import shutil
+import stat
+import struct
+from pathlib import Path
+
+from warplens.errors import WarplensError
+from warplens.launcher.processes import cannot_start
+from warplens.native import native_path
+
+_PRELOADED = ("libwarplens_preload.so", "libcuda.so.1")
+_PT_INTERP = 3
+
+
+def capture_environment(socket_name: str, scratch: Path) -> dict[str, str]:
+    """`scratch` is a private directory that lasts as long as the run."""
+    directory = native_path(_PRELOADED[0]).parent
+    # The loader splits its lists at these characters, and has no way to quote them.
+    if re.search(r"[\s:;$]", str(directory)):
+        (scratch / "lib").symlink_to(directory)
+        directory = scratch / "lib"
+    (scratch / "libcuda.so").symlink_to(directory / "libcuda.so.1")
+    environment = dict(os.environ, WARPLENS_SOCKET=socket_name)
+
+    def extend(name: str, *items: object) -> None:
+        environment[name] = ":".join(filter(None, [environment.get(name), *map(str, items)]))
+
+    extend("LD_PRELOAD", *(directory / name for name in _PRELOADED))
+    extend("LD_LIBRARY_PATH", directory, scratch)
+    extend("ASAN_OPTIONS", "verify_asan_link_order=0")
+    return environment
+
+
+def check_program(program: str) -> None:
+    """Raises if the program is missing, or is one into which no library can be preloaded."""
+    path = shutil.which(program)
+    if path is None:
+        present = "/" in program and os.path.exists(program)
+        number = (
+            (errno.EISDIR if os.path.isdir(program) else errno.EACCES) if present else errno.ENOENT
+        )
+        raise cannot_start(program, number)
+    status = os.stat(path)
+    if status.st_mode & stat.S_ISUID and status.st_uid != os.geteuid():
+        raise WarplensError(
+            f"{program} is setuid, so nothing can be preloaded. Profile a copy of it."
+        )
+    if not os.access(path, os.R_OK):
+        return
+    with open(path, "rb") as file:
+        header = file.read(64)
+        if len(header) < 64 or header[:4] != b"\x7fELF":
+            return
+        if header[4] != 2:
+            raise WarplensError(f"{program} is a 32-bit program. Rebuild it for x86-64.")
+        table, size, count = struct.unpack_from("<32xQ14xHH", header)
+        segments = os.pread(file.fileno(), size * count, min(table, status.st_size))
+    if size and _PT_INTERP.to_bytes(4, "little") not in (
+        segments[i : i + 4] for i in range(0, len(segments), size)
+    ):
+        raise WarplensError(
+            f"{program} is linked fully statically, so its calls cannot be captured. "
+            "Link it without -static; a static CUDA runtime is fine."
+        )

@@ -1,0 +1,162 @@
+"""Runs a program and leaves its profile."""
+
+from __future__ import annotations
+
+import importlib
+import itertools
+import json
+import os
+import shutil
+import signal
+import socket
+import tempfile
+import time
+import traceback
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import NoReturn
+
+import warplens
+from warplens.errors import FAILURE_STATUS, UsageError, WarplensError
+from warplens.launcher import processes
+from warplens.launcher.environment import check_program
+from warplens.launcher.supervisor import FROM_TERMINAL, Ending, Job, Supervisor
+from warplens.profile.directory import ProfileError, Run, Shard, create_profile
+
+_PASSED_ON = {
+    *(signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP),
+    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM),
+}
+_SI_KERNEL = 0x80
+
+
+def _job_identity() -> str:
+    for job, step in (("SLURM_JOB_ID", "SLURM_STEP_ID"), ("PBS_JOBID", ""), ("LSB_JOBID", "")):
+        if job in os.environ:
+            return ".".join(filter(None, (os.environ[job], os.environ.get(step))))
+    return str(os.getpid())
+
+
+def claim_profile(output: Path | None, program: str, force: bool) -> Shard:
+    """Creates the profile's directory: `output`, or the next free PROGRAM.N.warplens."""
+    names = (Path(f"{Path(program).name}.{number}.warplens") for number in itertools.count(1))
+    path = Path(str(output).replace("%j", _job_identity()))
+    try:
+        if output is not None:
+            return create_profile(path, force)
+        while True:
+            with suppress(FileExistsError):
+                (path := next(names)).mkdir()
+                return create_profile(path, force=False)
+    except FileExistsError:
+        raise UsageError(
+            f"The profile {path} exists. Add --force to replace it, or change -o."
+        ) from None
+    except ProfileError as error:
+        raise UsageError(str(error)) from None
+    except OSError as error:
+        raise WarplensError(
+            f"Cannot create {path}: {error.strerror}. Give -o another place."
+        ) from None
+
+
+def profile_program(
+    job: Job,
+    output: Path | None,
+    force: bool,
+    shown: list[str] | None = None,
+    meanwhile: Callable[[], object] = lambda: None,
+) -> tuple[Path, Ending]:
+    """Must be called from a process that has no other threads or children.
+
+    `shown` is the command as the user gave it, and `meanwhile` is called while the program runs.
+    """
+    check_program(job.command[0])
+    shown, settings = shown or job.command, job.settings
+    shard = claim_profile(output, shown[0].removesuffix(".cu"), force)
+    run = Run(
+        shown,
+        settings.level,
+        settings.gpu.name,
+        cpu_threads=settings.cpu_threads,
+        filters={name: value for name, value in asdict(settings.filters).items() if value},
+        warplens_version=warplens.__version__,
+        host=socket.gethostname(),
+        started=time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+    )
+    started = time.monotonic_ns()
+    try:
+        shard.write_run(run)
+        with tempfile.TemporaryDirectory(prefix="warplens-") as scratch:
+            ending = _supervise(job, shard.logs, Path(scratch), meanwhile)
+        wall = time.monotonic_ns() - started
+        shard.write_run(replace(run, ending=ending.how, exit_code=ending.exit_code, wall_ns=wall))
+        importlib.import_module("warplens.profile.writer").finish_shard(shard, settings.level)
+    except WarplensError as error:
+        if error.status != FAILURE_STATUS:
+            shutil.rmtree(shard.profile)  # The program never started.
+        raise
+    except OSError as error:
+        raise WarplensError(
+            f"Cannot write the profile {shard.profile}: {error.strerror or error}. What was "
+            "recorded is kept, and `warplens report` reads it once there is room."
+        ) from None
+    return Path(os.path.relpath(shard.profile)) if not (
+        output and output.is_absolute()
+    ) else shard.profile, ending
+
+
+def _supervise(job: Job, logs: Path, scratch: Path, meanwhile: Callable[[], object]) -> Ending:
+    processes.adopt_orphans()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    awaited = {*_PASSED_ON, signal.SIGCHLD}
+    original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    (orders_in, orders), (result, result_out) = os.pipe(), os.pipe()
+    supervisor = os.fork()
+    if supervisor == 0:
+        os.close(orders)
+        _be_supervisor(job, logs, scratch, orders_in, result_out, original_mask)
+    os.close(orders_in)
+    os.close(result_out)
+    meanwhile()
+    while not os.waitpid(supervisor, os.WNOHANG)[0]:
+        received = signal.sigwaitinfo(awaited)
+        if received.si_signo != signal.SIGCHLD:
+            with suppress(BrokenPipeError):
+                os.write(
+                    orders,
+                    bytes([received.si_signo + FROM_TERMINAL * (received.si_code == _SI_KERNEL)]),
+                )
+    os.close(orders)
+    os.set_blocking(result, False)
+    with open(result, "rb", buffering=0) as file:
+        message = json.loads(file.read(1 << 16) or "{}")
+    while signal.sigtimedwait(awaited, 0):
+        pass
+    signal.pthread_sigmask(signal.SIG_SETMASK, original_mask)
+    if "how" in message:
+        return Ending(**message)
+    processes.kill_descendants()
+    lost = f"The supervising process was killed. The finished launches are in {logs.parent.parent}."
+    raise WarplensError(message.get("error", lost), message.get("status", FAILURE_STATUS))
+
+
+def _be_supervisor(
+    job: Job, logs: Path, scratch: Path, orders: int, result: int, mask: Iterable[int]
+) -> NoReturn:
+    try:
+        try:
+            message = asdict(Supervisor(job, logs, scratch, orders).run(mask))
+        except WarplensError as error:
+            message = {"error": str(error), "status": error.status}
+        except OSError as error:
+            message = {"error": f"Cannot supervise the program: {error.strerror}."}
+        shutil.rmtree(scratch, ignore_errors=True)
+        with suppress(BrokenPipeError):
+            os.write(result, json.dumps(message).encode())
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)

@@ -1,0 +1,162 @@
+"""The parent of the program and of its device processes.
+
+It is itself a child of the `warplens` command. Each of the two adopts orphans and watches the
+other, so whichever is killed, the one that is left ends everything.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import select
+import signal
+import sys
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from warplens.cuda.session import Settings
+from warplens.launcher import processes
+from warplens.launcher.devices import Devices
+from warplens.launcher.environment import capture_environment
+from warplens.profile.log import LogWriter
+
+# How long a program has to end by itself after a signal, before it is killed.
+_GRACE_SECONDS = 2.0
+_FIRST_PROGRESS_SECONDS = 10.0
+_MOST_SECONDS_BETWEEN_PROGRESS = 60.0
+# Added to a signal's number in an order: the terminal sent it, so the program has it already.
+FROM_TERMINAL = 128
+
+
+@dataclass(frozen=True)
+class Job:
+    command: list[str]
+    settings: Settings
+    timeout: float | None = None
+    quiet: bool = False
+
+
+@dataclass(frozen=True)
+class Ending:
+    """`how` is a `Run.ending`. `lost` explains events that could not be written."""
+
+    how: str
+    exit_code: int
+    lost: str = ""
+
+
+class Supervisor:
+    """`orders` is a pipe of signal numbers from the command, which closes if that is killed."""
+
+    def __init__(self, job: Job, logs: Path, scratch: Path, orders: int) -> None:
+        self.job = job
+        self.scratch = scratch
+        self.orders = orders
+        self.devices = Devices(job.settings, logs, LogWriter(logs / "0.log"))
+        self.started = time.monotonic()
+        self.program = 0
+        self.status: int | None = None
+        self.how = "exited"
+        self.kill_at = math.inf
+        self.check_kernels_at = math.inf
+        self.timeout_at = self.started + (job.timeout or math.inf)
+        self.progress_at = math.inf if job.quiet else self.started + _FIRST_PROGRESS_SECONDS
+
+    def run(self, signal_mask: Iterable[int]) -> Ending:
+        processes.adopt_orphans()
+        environment = capture_environment(self.devices.name, self.scratch)
+        self.program = processes.start_program(self.job.command, environment, signal_mask)
+        woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+        try:
+            self.devices.prepare()
+            self._watch(woken)
+        finally:
+            if self.how != "exited" or self.status is None:
+                processes.kill_descendants()
+        assert self.status is not None
+        lost = self.devices.lost
+        return Ending(self.how, self.status, f"{lost.name}: {lost.reason}" if lost else "")
+
+    def _watch(self, woken: int) -> None:
+        devices = self.devices
+        sources = [devices.listener.fileno(), self.orders, devices.board.stop_requests, woken]
+        self._reap()
+        while self.status is None or devices.slots:
+            deadline = min(self.kill_at, self.check_kernels_at, self.timeout_at, self.progress_at)
+            delay = min(max(0.0, deadline - time.monotonic()), 3600.0)
+            for source in select.select(sources, [], [], delay)[0]:
+                if source == sources[0]:
+                    devices.accept([self.orders])
+                elif not (message := os.read(source, 256)):
+                    sources.remove(source)
+                    self._end_program("unfinished")
+                elif source == self.orders:
+                    for number in message:
+                        self._pass_on(number)
+                elif source != woken:
+                    self._end_program("stopped")
+            self._reap()
+            self._keep_time()
+
+    def _reap(self) -> None:
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                self.devices.ended(*ended)
+                if ended[0] == self.program:
+                    code = os.waitstatus_to_exitcode(ended[1])
+                    self.status = 128 - code if code < 0 else code
+                    if code < 0 or self.how != "exited":
+                        self._end_program(self.how if self.how != "exited" else "killed")
+
+    def _end_program(self, how: str) -> None:
+        """Kills the program's processes. Each device then notes what it was doing, and ends."""
+        self.how, self.kill_at = how, math.inf
+        if how == "stopped":
+            self.status = 0
+        elif self.status is None:
+            self.status = 128 + signal.SIGKILL
+        processes.kill_descendants(spare=self.devices.slots)
+
+    def _pass_on(self, number: int) -> None:
+        if number < FROM_TERMINAL and self.status is None:
+            os.kill(self.program, number)
+        if number % FROM_TERMINAL in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            self.check_kernels_at = min(self.check_kernels_at, time.monotonic() + _GRACE_SECONDS)
+            self.stuck = [(s.launches, s.kernel) for s in self.devices.statuses() if s.kernel]
+
+    stuck: list[tuple[int, bytes]]
+
+    def _keep_time(self) -> None:
+        now = time.monotonic()
+        if now >= self.timeout_at:
+            self.how, self.timeout_at, self.kill_at = "timeout", math.inf, now + _GRACE_SECONDS
+            self._pass_on(signal.SIGTERM)
+        if now >= self.kill_at:
+            self._end_program(self.how)
+        if now >= self.check_kernels_at:
+            # A program that catches the signal cannot act on it while it waits for a kernel.
+            self.check_kernels_at = math.inf
+            if self.status is not None or any(
+                (s.launches, s.kernel) in self.stuck for s in self.devices.statuses()
+            ):
+                self._end_program("killed" if self.how == "exited" else self.how)
+        if now >= self.progress_at:
+            self.progress_at = now + min(now - self.started, _MOST_SECONDS_BETWEEN_PROGRESS)
+            self._show_progress(now - self.started)
+
+    def _show_progress(self, seconds: float) -> None:
+        statuses = self.devices.statuses()
+        launches = self.devices.finished_launches + sum(status.launches for status in statuses)
+        text = f"warplens: {seconds:.0f} s, {launches:,} launches done"
+        if busy := next((status for status in statuses if status.kernel), None):
+            name = ascii(busy.kernel.decode(errors="replace")[:60])[1:-1]
+            share = busy.blocks_taken / max(1, busy.blocks)
+            text += f", compiling {name}" if busy.compiling else f", {share:.0%} through {name}"
+        with suppress(OSError):
+            print(text, file=sys.stderr, flush=True)

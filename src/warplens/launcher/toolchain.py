@@ -1,0 +1,175 @@
+"""Finding nvcc, or fetching it, and building programs that can be profiled."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.metadata
+import importlib.util
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from warplens.engine.cache import cache_directory
+from warplens.errors import WarplensError
+
+_WHEEL_TOOLKIT = Path("nvidia", "cu13")
+# The range of PTX targets that both CUDA 13 and the engine support.
+_OLDEST_TARGET, _NEWEST_TARGET = 75, 89
+
+
+def _pinned_wheels() -> list[str]:
+    requirements = (item.partition(";") for item in importlib.metadata.requires("warplens") or ())
+    return [wheel.strip() for wheel, _, marker in requirements if "nvcc" in marker]
+
+
+def _in_cache(kind: str, key: object) -> Path:
+    return cache_directory() / f"{kind}-{hashlib.sha256(repr(key).encode()).hexdigest()[:12]}"
+
+
+def _publish(draft: Path, target: Path) -> None:
+    """If another process got there first, its copy is as good."""
+    with suppress(OSError):
+        draft.rename(target)
+    shutil.rmtree(draft, ignore_errors=True)
+
+
+def _draft() -> Path:
+    try:
+        cache_directory().mkdir(mode=0o700, parents=True, exist_ok=True)
+        return Path(tempfile.mkdtemp(dir=cache_directory()))
+    except OSError as error:
+        raise WarplensError(
+            f"Cannot write to {cache_directory()}: {error.strerror}. Set WARPLENS_CACHE_DIR."
+        ) from None
+
+
+def _as_toolkit(wheels: Path) -> Path:
+    """The wheels lack a toolkit's `lib64` and its unversioned library names, which builds expect."""
+    toolkit = _in_cache("toolkit", (wheels, (wheels / "bin/nvcc").stat().st_mtime))
+    if not toolkit.exists():
+        draft = _draft()
+        for name in ("include", "nvvm"):
+            (draft / name).symlink_to(wheels / name)
+        for name, source in (("bin", "bin"), ("lib64", "lib")):
+            (draft / name).mkdir()
+            for item in (wheels / source).iterdir():
+                (draft / name / item.name).symlink_to(item)
+                if item.suffixes[:1] == [".so"]:
+                    with suppress(FileExistsError):
+                        (draft / name / f"{item.name.partition('.')[0]}.so").symlink_to(item)
+        (draft / "lib").symlink_to("lib64")
+        # nvcc finds the toolkit from its own real path, so it cannot be a link.
+        (draft / "bin/nvcc").unlink()
+        shutil.copy2(wheels / "bin/nvcc", draft / "bin/nvcc")
+        _publish(draft, toolkit)
+    return toolkit / "bin/nvcc"
+
+
+def find_nvcc() -> Path | None:
+    """A toolkit's compiler if there is one, else that of NVIDIA's wheels."""
+    homes = filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))
+    for candidate in ("nvcc", *(f"{home}/bin/nvcc" for home in homes)):
+        if found := shutil.which(candidate):
+            return Path(found).absolute()
+    for directory in (*sys.path, _in_cache("nvcc", _pinned_wheels())):
+        if (Path(directory) / _WHEEL_TOOLKIT / "bin/nvcc").exists():
+            return _as_toolkit(Path(directory).absolute() / _WHEEL_TOOLKIT)
+    return None
+
+
+def require_nvcc() -> Path:
+    if not shutil.which("g++") and "NVCC_CCBIN" not in os.environ:
+        raise WarplensError(
+            "nvcc needs a C++ compiler, and there is no g++. Run: sudo apt install g++"
+        )
+    if nvcc := find_nvcc():
+        return nvcc
+    print(
+        "warplens: no nvcc was found, so NVIDIA's wheels are being fetched (once).", file=sys.stderr
+    )
+    installer = [sys.executable, "-m", "pip"] if importlib.util.find_spec("pip") else ["uv", "pip"]
+    draft = _draft()
+    command = [
+        *installer,
+        "install",
+        "--quiet",
+        "--no-deps",
+        "--target",
+        str(draft),
+        *_pinned_wheels(),
+    ]
+    if shutil.which(installer[0]) and subprocess.run(command, stdout=sys.stderr).returncode == 0:
+        _publish(draft, _in_cache("nvcc", _pinned_wheels()))
+    shutil.rmtree(draft, ignore_errors=True)
+    if nvcc := find_nvcc():
+        return nvcc
+    raise WarplensError(
+        "nvcc could not be fetched. Put a CUDA toolkit's on the PATH, or install warplens with its "
+        "`nvcc` extra."
+    )
+
+
+def _ptx_target(capability: int) -> int:
+    known = (_OLDEST_TARGET, 80, 86, _NEWEST_TARGET)
+    return max((target for target in known if target <= capability), default=_OLDEST_TARGET)
+
+
+def compile_source(source: Path, directory: Path, capability: int, flags: Sequence[str]) -> Path:
+    if not source.is_file():
+        raise WarplensError(f"There is no file {source}.", 127)
+    program = directory / source.stem
+    targeted = any(
+        flag.lstrip("-").startswith(("arch", "gencode", "gpu-arch", "generate-code"))
+        for flag in flags
+    )
+    target = [] if targeted else [f"-arch=compute_{_ptx_target(capability)}"]
+    lines = [] if "-G" in flags else ["-lineinfo"]
+    command = [
+        str(require_nvcc()),
+        *lines,
+        *target,
+        str(source.absolute()),
+        *flags,
+        "-o",
+        str(program),
+    ]
+    if subprocess.run(command, stdin=subprocess.DEVNULL, stdout=sys.stderr).returncode:
+        raise WarplensError(
+            f"{source} did not compile; nvcc's messages are above. --nvcc-flags passes it options.",
+            126,
+        )
+    return program
+
+
+def build_environment() -> dict[str, str]:
+    """An environment in which make or CMake finds an nvcc that keeps PTX and line information."""
+    nvcc = require_nvcc()
+    # CMake remembers its compiler's path, so the wrapper has to stay where it is.
+    directory = _in_cache("wrapper", (nvcc, sys.executable, __file__))
+    if not directory.exists():
+        script = (draft := _draft()) / "nvcc"
+        command = [sys.executable, str(Path(__file__).with_name("nvcc_wrapper.py")), str(nvcc)]
+        script.write_text(
+            f'#!/bin/sh\nexec {shlex.quote(command[0])} -I {shlex.join(command[1:])} "$@"\n'
+        )
+        script.chmod(0o700)
+        _publish(draft, directory)
+    environment = dict(os.environ)
+    own_flags = environment.get("NVCC_APPEND_FLAGS", "")
+    environment.update(
+        PATH=os.pathsep.join([str(directory), environment.get("PATH", os.defpath)]),
+        WARPLENS_OWN_NVCC_FLAGS=own_flags,
+        # For builds that name nvcc by its full path, and so go round the wrapper.
+        NVCC_APPEND_FLAGS=f"{own_flags} -lineinfo -cudart shared -gencode arch=compute_80,code=compute_80",
+    )
+    environment.setdefault("CUDACXX", str(directory / "nvcc"))
+    if (nvcc.parent.parent / "nvvm").exists():
+        for name in ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT"):
+            environment.setdefault(name, str(nvcc.parent.parent))
+    return environment

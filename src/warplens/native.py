@@ -1,0 +1,19 @@
+"""Finds the compiled C parts, which are installed beside the Python."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import warplens
+from warplens.errors import WarplensError
+
+
+def native_path(name: str) -> Path:
+    # An editable install keeps the package in two places: the source tree and the built files.
+    for directory in warplens.__path__:
+        path = Path(directory, "lib", name)
+        if path.exists():
+            return path
+    raise WarplensError(
+        f"The compiled part {name} is missing. Install warplens with pip, which builds it."
+    )

@@ -1,0 +1,1 @@
+"""The stored profile: its schema, the log written while running, and the reader."""

@@ -1,0 +1,111 @@
+"""The files of a profile, and the record of the run that made it.
+
+    manifest.json            the format's version
+    runs/SHARD.json          the command, its settings and how it ended
+    TABLE/SHARD.parquet      one folder per table
+    logs/SHARD/*.log         only until the run's tables are written
+
+A shard is what one `warplens run` wrote.
+"""
+
+from __future__ import annotations
+
+import json
+import shutil
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+FORMAT_VERSION = 1
+_FORMAT_NAME = "warplens"
+
+
+class ProfileError(Exception):
+    """The message gives the cause and the remedy."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """`ending` is "exited", "killed", "timeout", "stopped" (by --stop-after) or "unfinished"."""
+
+    command: list[str]
+    level: str
+    gpu_model: str
+    backend: str = "cpu"
+    cpu_threads: int = 1
+    filters: dict[str, Any] = field(default_factory=dict)
+    warplens_version: str = ""
+    host: str = ""
+    started: str = ""
+    wall_ns: int = 0
+    ending: str = "unfinished"
+    exit_code: int | None = None
+
+
+@dataclass(frozen=True)
+class Shard:
+    profile: Path
+    name: str
+
+    @property
+    def logs(self) -> Path:
+        return self.profile / "logs" / self.name
+
+    def table(self, table: str) -> Path:
+        return self.profile / table / f"{self.name}.parquet"
+
+    def write_run(self, run: Run) -> None:
+        path = self.profile / "runs" / f"{self.name}.json"
+        path.parent.mkdir(exist_ok=True)
+        draft = path.with_suffix(".draft")
+        draft.write_text(json.dumps(asdict(run), indent=2) + "\n")
+        draft.replace(path)
+
+    def read_run(self) -> Run:
+        record = json.loads((self.profile / "runs" / f"{self.name}.json").read_bytes())
+        return Run(**{item.name: record[item.name] for item in fields(Run)})
+
+
+def _manifest(path: Path) -> dict[str, Any] | None:
+    try:
+        manifest = json.loads((path / "manifest.json").read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+    return (
+        manifest if isinstance(manifest, dict) and manifest.get("format") == _FORMAT_NAME else None
+    )
+
+
+def create_profile(path: Path, force: bool) -> Shard:
+    """Raises FileExistsError if there is a profile already and `force` is not set."""
+    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        if _manifest(path) is None:
+            raise ProfileError(
+                f"{path} exists and is not a profile, so it is left alone. Give another name to -o."
+            )
+        if not force:
+            raise FileExistsError(path)
+        shutil.rmtree(path.resolve())
+    path.resolve().mkdir(parents=True, exist_ok=True)
+    with (path / "manifest.json").open("x") as file:
+        file.write(json.dumps({"format": _FORMAT_NAME, "format_version": FORMAT_VERSION}) + "\n")
+    shard = Shard(path.absolute(), "0")
+    shard.logs.mkdir(parents=True)
+    return shard
+
+
+def find_shards(path: Path) -> list[Shard]:
+    if not path.exists():
+        raise ProfileError(f"There is no profile at {path}. `warplens run` makes one.")
+    manifest = _manifest(path)
+    if manifest is None or not isinstance(version := manifest.get("format_version"), int):
+        raise ProfileError(
+            f"{path} is not a profile, or its manifest.json is damaged. "
+            "Give the directory that `warplens run` made, or run the program again."
+        )
+    if version > FORMAT_VERSION:
+        raise ProfileError(
+            f"{path} is in format {version}, which is newer than this warplens reads "
+            f"(format {FORMAT_VERSION}). Upgrade warplens."
+        )
+    return [Shard(path, run.stem) for run in sorted(path.glob("runs/*.json"))]

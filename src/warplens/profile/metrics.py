@@ -1,0 +1,165 @@
+"""The one definition of every metric. The manual's reference page is generated from it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+LEVELS = ("counts", "standard")
+
+CLASSES = {
+    "integer": "integer arithmetic, logic, shifts and bit fields",
+    "fp16": "half and bfloat16 arithmetic",
+    "fp32": "single-precision arithmetic, with division, minimum and maximum",
+    "fp64": "the same in double precision",
+    "tensor": "`mma` and `wmma.mma`",
+    "special": "`rcp`, `sqrt`, `rsqrt`, `sin`, `cos`, `lg2`, `ex2`, `tanh`",
+    "conversion": "`cvt`, `cvta`",
+    "move": "`mov`, `selp`, `slct`, `prmt`",
+    "predicate": "comparisons, and logic on predicates",
+    "load": "`ld` in any space, parameters included, matrix loads and `cp.async`",
+    "store": "`st` in any space, and matrix stores",
+    "atomic": "`atom`, `red`",
+    "texture": "texture and surface instructions",
+    "control": "branches, calls, `ret`, `exit`, `trap`",
+    "sync": "barriers, fences, `mbarrier`, `nanosleep`, waits for `cp.async`",
+    "warp": "`shfl`, `vote`, `match`, `redux`, `activemask`, `movmatrix`",
+    "other": "cache hints, and anything else",
+}
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A sum, or if it has a `denominator` the ratio of two weighted sums of other metrics.
+
+    `scope` says what a sum is kept for: each "site" (static instruction), "launch" or "kernel".
+    """
+
+    name: str
+    level: str
+    meaning: str
+    scope: str = "site"
+    numerator: tuple[str, ...] = ()
+    denominator: tuple[str, ...] = ()
+    scale: int = 1
+
+
+def _pair(space: str, what: str, meaning: str) -> list[Metric]:
+    return [Metric(f"{space}_{kind}_{what}", "standard", meaning) for kind in ("load", "store")]
+
+
+_REQUESTS = "warp instructions with at least one lane accessing"
+_BYTES = "bytes that the lanes asked for"
+_FLOPS = ("flops_fp16", "flops_fp32", "flops_fp64", "flops_tensor")
+_SECTORS = ("global_load_sectors", "global_store_sectors")
+
+METRICS: dict[str, Metric] = {
+    metric.name: metric
+    for metric in [
+        Metric("threads", "counts", "threads launched", "launch"),
+        Metric("warp_instructions", "counts", "instructions run, once per warp"),
+        Metric(
+            "thread_instructions",
+            "counts",
+            "the same, once per active lane, whatever its guard predicate",
+        ),
+        Metric(
+            "predicated_on_instructions", "counts", "the same, for active lanes whose guard is true"
+        ),
+        Metric(
+            "simt_efficiency",
+            "counts",
+            "the share of a warp's lanes that are active",
+            numerator=("thread_instructions",),
+            denominator=("warp_instructions",),
+            scale=32,
+        ),
+        Metric("basic_blocks", "counts", "static blocks, called functions included", "kernel"),
+        Metric("block_executions", "counts", "basic blocks run, once per warp"),
+        Metric(
+            "mean_block_length",
+            "counts",
+            "warp instructions per block run",
+            numerator=("warp_instructions",),
+            denominator=("block_executions",),
+        ),
+        Metric("branches", "counts", "conditional `bra` and `brx.idx` run, once per warp"),
+        Metric("divergent_branches", "counts", "those whose active lanes went different ways"),
+        *(
+            Metric(
+                name,
+                "counts",
+                "add, subtract and multiply count 1 and fused multiply-add 2, per element of each "
+                "lane whose guard is true; bfloat16 counts as fp16; division and atomics count 0",
+            )
+            for name in _FLOPS[:3]
+        ),
+        Metric("flops_tensor", "counts", "2·m·n·k per floating-point matrix instruction"),
+        Metric("barriers", "counts", "block barriers, once per warp; `__syncwarp` is not one"),
+        Metric("atomics", "counts", "atomic operations, once per lane"),
+        *_pair("global", "requests", _REQUESTS),
+        *_pair("global", "sectors", "distinct sectors per request, summed"),
+        *_pair("global", "bytes", _BYTES),
+        Metric(
+            "global_ideal_sectors",
+            "standard",
+            "the fewest sectors that could hold each request's distinct bytes, summed",
+        ),
+        Metric(
+            "coalescing_efficiency",
+            "standard",
+            "the share of the sectors touched that were needed",
+            numerator=("global_ideal_sectors",),
+            denominator=_SECTORS,
+        ),
+        *_pair("shared", "requests", _REQUESTS),
+        *_pair(
+            "shared",
+            "wavefronts",
+            "passes needed: the most distinct words in one bank, taken per warp for accesses up to "
+            "4 bytes, per half warp for 8, per quarter warp for 16",
+        ),
+        *_pair("shared", "bytes", _BYTES),
+        Metric(
+            "shared_bank_conflicts",
+            "standard",
+            "wavefronts beyond one for each of those groups that has a lane accessing",
+        ),
+        Metric(
+            "l1_arithmetic_intensity",
+            "standard",
+            "flops per byte of sector traffic, before any cache",
+            numerator=_FLOPS,
+            denominator=_SECTORS,
+            scale=32,
+        ),
+        *_pair("local", "requests", _REQUESTS),
+        *_pair("local", "bytes", _BYTES),
+        *(
+            Metric(f"{kind}_{what}", "standard", meaning)
+            for kind in ("constant", "texture", "atomic")
+            for what, meaning in (("requests", _REQUESTS), ("bytes", _BYTES))
+        ),
+    ]
+}
+
+
+def at_level(level: str) -> list[Metric]:
+    return [m for m in METRICS.values() if LEVELS.index(m.level) <= LEVELS.index(level)]
+
+
+def site_sums(level: str) -> list[str]:
+    """The metrics that are stored for each instruction."""
+    return [m.name for m in at_level(level) if m.scope == "site" and not m.denominator]
+
+
+def with_ratios(sums: Mapping[str, int]) -> dict[str, int | float]:
+    """The sums, and each ratio that they define, in the order of `METRICS`."""
+    values: dict[str, int | float] = {}
+    for name, metric in METRICS.items():
+        if name in sums:
+            values[name] = sums[name]
+        elif metric.denominator and all(n in sums for n in metric.numerator + metric.denominator):
+            if below := sum(sums[part] for part in metric.denominator):
+                values[name] = sum(sums[part] for part in metric.numerator) / (metric.scale * below)
+    return values

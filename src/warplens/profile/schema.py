@@ -1,0 +1,61 @@
+"""The profile's tables. The manual's description of them is generated from here."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from warplens.profile.metrics import CLASSES, site_sums
+
+
+@dataclass(frozen=True)
+class Table:
+    """`columns` is "name:type" words. A column with no type is a 64-bit integer."""
+
+    row: str
+    columns: str
+
+
+TABLES = {
+    "processes": Table("a process that used the device", "process:text pid command:text"),
+    "kernels": Table(
+        "a kernel: a symbol and the hash of its code",
+        "kernel_id:text name:text symbol:text code_hash:text compiler:text ptx_target:text "
+        "basic_blocks instructions static_shared_bytes order_dependent:bool has_line_info:bool",
+    ),
+    "instructions": Table(
+        "a static instruction, with its metrics summed over the measured launches. `file` and "
+        "`line` are in the user's code; `inlined_file` and `inlined_line` are the innermost",
+        "kernel_id:text site function:text block ptx_line opcode:text class:text text:text "
+        "file:text line column inlined_file:text inlined_line",
+    ),
+    "launches": Table(
+        "a launch, with its metrics and its mix by class if `status` is `measured`. The times are "
+        "the CPU's, and say nothing about a GPU's",
+        "process:text launch kernel_id:text status:text device stream range:text grid_x grid_y "
+        "grid_z block_x block_y block_z dynamic_shared_bytes cpu_threads start_ns duration_ns "
+        "counters:list threads",
+    ),
+    "terms": Table(
+        "what a launch's `counters[counter]`, counting from 0, adds to a metric at a site",
+        "kernel_id:text site metric:text counter weight",
+    ),
+    "allocations": Table(
+        "an allocation or a release by the program",
+        "process:text time_ns event:text kind:text address bytes",
+    ),
+    "transfers": Table("a copy", "process:text time_ns direction:text bytes"),
+    "sources": Table("a source file, as it was during the run", "file:text text:text"),
+    "unmeasured": Table(
+        "something that was not measured, and why", "kind:text name:text reason:text"
+    ),
+}
+
+
+def columns_of(table: str, level: str) -> dict[str, str]:
+    """Column names and types. Only the metrics of the run's level have columns."""
+    words = TABLES[table].columns.split()
+    if table in ("instructions", "launches"):
+        words += site_sums(level)
+    if table == "launches":
+        words += [f"mix_{name}" for name in CLASSES]
+    return {name: kind or "int" for name, _, kind in (word.partition(":") for word in words)}

@@ -1,0 +1,215 @@
+"""Turns a run's logs into its Parquet tables, in bounded memory."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from warplens.profile import log
+from warplens.profile.directory import Shard
+from warplens.profile.log import Kind, LaunchRecord
+from warplens.profile.metrics import CLASSES, site_sums
+from warplens.profile.schema import TABLES, columns_of
+
+_TYPES = {"int": pa.int64(), "text": pa.string(), "bool": pa.bool_(), "list": pa.list_(pa.int64())}
+_BATCH_ROWS = 8192
+_BATCH_COUNTERS = 1 << 20
+
+Integers = NDArray[np.int64]
+
+
+def arrow_schema(table: str, level: str) -> pa.Schema:
+    return pa.schema([(name, _TYPES[kind]) for name, kind in columns_of(table, level).items()])
+
+
+def _valid(value: Any) -> Any:
+    """Paths and arguments may hold bytes that are not UTF-8, which Parquet's text cannot."""
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value
+
+
+class _Output:
+    def __init__(self, path: Path, schema: pa.Schema) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self.schema = schema
+        self.writer = pq.ParquetWriter(path, schema, compression="zstd", write_page_checksum=True)
+        self.rows: list[Sequence[Any]] = []
+
+    def add(self, row: Sequence[Any]) -> None:
+        self.rows.append(row)
+        if len(self.rows) == _BATCH_ROWS:
+            self.flush()
+
+    def write(self, columns: Sequence[Any]) -> None:
+        arrays = []
+        for values, field in zip(columns, self.schema, strict=True):
+            try:
+                arrays.append(pa.array(values, field.type))
+            except UnicodeError:
+                arrays.append(pa.array(map(_valid, values), field.type))
+        self.writer.write_table(pa.Table.from_arrays(arrays, schema=self.schema))
+
+    def flush(self) -> None:
+        if self.rows:
+            self.write(list(zip(*self.rows, strict=True)))
+            self.rows = []
+
+
+class _Kernel:
+    """`weights` turns a launch's counters into its row of metrics and mix."""
+
+    def __init__(self, record: dict[str, Any], metrics: list[str]) -> None:
+        self.record = record
+        self.totals = np.zeros(record["counters"], np.int64)
+        terms = record["terms"]
+        self.site, self.counter, self.weight = (
+            np.array(terms[name], np.int64) for name in ("site", "counter", "weight")
+        )
+        position = {name: index for index, name in enumerate(metrics)}
+        self.metric = np.array([position[name] for name in terms["metric"]], np.int64)
+        self.weights = np.zeros((len(self.totals), len(metrics) + len(CLASSES)), np.int64)
+        np.add.at(self.weights, (self.counter, self.metric), self.weight)
+        column = {name: len(metrics) + index for index, name in enumerate(CLASSES)}
+        classes = np.array([column[name] for name in record["sites"]["class"]], np.int64)
+        lanes = self.metric == position["thread_instructions"]
+        np.add.at(self.weights, (self.counter[lanes], classes[self.site[lanes]]), 1)
+
+    def site_metrics(self) -> Integers:
+        shape = self.record["instructions"], self.weights.shape[1] - len(CLASSES)
+        values = np.zeros(shape, np.int64)
+        np.add.at(values, (self.site, self.metric), self.totals[self.counter] * self.weight)
+        return values
+
+
+class _Tables:
+    def __init__(self, target: Shard, level: str) -> None:
+        self.shard = target.name
+        self.metrics = site_sums(level)
+        self.outputs = {
+            name: _Output(target.table(name), arrow_schema(name, level)) for name in TABLES
+        }
+        self.kernels: dict[str, _Kernel] = {}
+        self.seen: set[tuple[str, ...]] = set()
+        self.batch: list[tuple[str, _Kernel, str | None, LaunchRecord, bytes | None]] = []
+        self.batch_counters = 0
+
+    def read(self, path: Path) -> None:
+        process = f"{self.shard}.{int(path.stem)}"
+        kernels: list[_Kernel] = []
+        ranges: list[str | None] = [None]
+        counters: dict[int, bytes] = {}
+        for kind, content in log.read_log(path):
+            if kind == Kind.LAUNCH:
+                launch = LaunchRecord._make(log.LAUNCH.unpack_from(content))
+                own = None
+                if log.STATUSES[launch.status] == "measured":
+                    own = content[log.LAUNCH.size :] or counters.get(launch.kernel, b"")
+                    counters[launch.kernel] = own
+                self.batch.append(
+                    (process, kernels[launch.kernel], ranges[launch.range], launch, own)
+                )
+                self.batch_counters += len(own or b"") // 8
+                if len(self.batch) == _BATCH_ROWS or self.batch_counters > _BATCH_COUNTERS:
+                    self.flush_launches()
+            elif kind == Kind.MEMORY:
+                time, address, size, memory, freed = log.MEMORY.unpack(content)
+                event = "free" if freed else "allocate"
+                row = process, time, event, log.MEMORY_KINDS[memory], address, size
+                self.outputs["allocations"].add(row)
+            elif kind == Kind.TRANSFER:
+                time, size, direction = log.TRANSFER.unpack(content)
+                self.outputs["transfers"].add((process, time, log.DIRECTIONS[direction], size))
+            else:
+                record = json.loads(content)
+                if kind == Kind.KERNEL:
+                    if record["kernel_id"] not in self.kernels:
+                        self.kernels[record["kernel_id"]] = _Kernel(record, self.metrics)
+                    kernels.append(self.kernels[record["kernel_id"]])
+                elif kind == Kind.RANGE:
+                    ranges.append(record["name"])
+                else:
+                    table = {Kind.PROCESS: "processes", Kind.SOURCE: "sources"}.get(Kind(kind))
+                    self.add_once(table or "unmeasured", {"process": process, **record})
+
+    def add_once(self, table: str, record: dict[str, Any]) -> None:
+        row = tuple(record[name] for name in self.outputs[table].schema.names)
+        if (table, *row) not in self.seen:
+            self.seen.add((table, *row))
+            self.outputs[table].add(row)
+
+    def flush_launches(self) -> None:
+        if not self.batch:
+            return
+        processes, kernels, ranges, launches, counters = zip(*self.batch, strict=True)
+        values = np.zeros((len(launches), len(self.metrics) + len(CLASSES)), np.int64)
+        rows: dict[_Kernel, list[int]] = defaultdict(list)
+        for row, own in enumerate(counters):
+            if own is not None:
+                rows[kernels[row]].append(row)
+        for kernel, indices in rows.items():
+            matrix = np.frombuffer(b"".join(counters[i] for i in indices), np.int64)
+            matrix = matrix.reshape(len(indices), len(kernel.totals))
+            kernel.totals += matrix.sum(axis=0)
+            values[indices] = matrix @ kernel.weights
+        absent = np.array([own is None for own in counters])
+        columns: dict[str, Any] = dict(
+            zip(LaunchRecord._fields, np.array(launches, np.int64).T, strict=True)
+        )
+        threads = np.prod([columns[f"{k}_{axis}"] for k in ("grid", "block") for axis in "xyz"], 0)
+        offsets = np.cumsum([0, *(len(own or b"") // 8 for own in counters)], dtype=np.int32)
+        flat = np.frombuffer(b"".join(filter(None, counters)), np.int64)
+        columns.update(
+            process=processes,
+            kernel_id=[kernel.record["kernel_id"] for kernel in kernels],
+            status=[log.STATUSES[launch.status] for launch in launches],
+            range=ranges,
+            counters=pa.ListArray.from_arrays(offsets, flat, mask=pa.array(absent)),
+            threads=pa.array(threads, mask=absent),
+        )
+        output = self.outputs["launches"]
+        fixed = [columns[name] for name in output.schema.names if name in columns]
+        output.write([*fixed, *(pa.array(column, mask=absent) for column in values.T)])
+        self.batch, self.batch_counters = [], 0
+
+    def close(self) -> None:
+        self.flush_launches()
+        site_columns = self.outputs["instructions"].schema.names[2 : -len(self.metrics)]
+        for kernel_id, kernel in self.kernels.items():
+            record = kernel.record
+            self.add_once("kernels", record)
+            described = zip(*(record["sites"][name] for name in site_columns), strict=True)
+            for site, (facts, sums) in enumerate(
+                zip(described, kernel.site_metrics().tolist(), strict=True)
+            ):
+                self.outputs["instructions"].add((kernel_id, site, *facts, *sums))
+            names = self.outputs["terms"].schema.names[1:]
+            for term in zip(*(record["terms"][name] for name in names), strict=True):
+                self.outputs["terms"].add((kernel_id, *term))
+        for output in self.outputs.values():
+            output.flush()
+            output.writer.close()
+
+
+def write_tables(logs: Path, target: Shard, level: str) -> None:
+    tables = _Tables(target, level)
+    for path in sorted(logs.glob("*.log"), key=lambda path: int(path.stem)):
+        tables.read(path)
+    tables.close()
+
+
+def finish_shard(shard: Shard, level: str) -> None:
+    """While a shard's logs exist they are its truth, so an interruption here loses nothing."""
+    write_tables(shard.logs, shard, level)
+    retired = shard.logs.rename(shard.logs.with_name(f".{shard.name}"))
+    shutil.rmtree(retired)
+    with suppress(OSError):
+        retired.parent.rmdir()

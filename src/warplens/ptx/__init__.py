@@ -1,0 +1,1 @@
+"""PTX as data: parsing, printing, linking, control and data flow. No I/O."""

@@ -1,0 +1,139 @@
+"""Parsing variable declarations, parameter lists and initialisers."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import prod
+
+from warplens.ptx.syntax import TYPE_BITS, Initial, Integer, PtxError, Symbol, Variable
+from warplens.ptx.tokens import Tokens, is_name
+
+SPACES = (".reg", ".param", ".local", ".shared", ".global", ".const", ".tex")
+LINKAGES = (".extern", ".visible", ".weak", ".common")
+_MAX_INITIALISER = 1 << 28
+
+
+def parse_variables(tokens: Tokens, linkage: str = "") -> list[Variable]:
+    """One declaration statement, from its state space through its semicolon."""
+    common = replace(_qualifiers(tokens), linkage=linkage)
+    variables = [_declarator(tokens, common)]
+    while tokens.accept(","):
+        variables.append(_declarator(tokens, common))
+    tokens.expect(";")
+    return variables
+
+
+def parse_parameters(tokens: Tokens) -> tuple[Variable, ...]:
+    """A parenthesised parameter list, if there is one."""
+    parameters: list[Variable] = []
+    if tokens.accept("("):
+        while not tokens.accept(")"):
+            if parameters:
+                tokens.expect(",")
+            parameters.append(_declarator(tokens, _qualifiers(tokens)))
+    return tuple(parameters)
+
+
+def parse_attribute(tokens: Tokens) -> str:
+    """The parenthesised part of `.attribute(...)`, as text."""
+    text = tokens.take()
+    while text.count("(") > text.count(")"):
+        if not tokens.token:
+            raise tokens.unexpected("')'")
+        text += tokens.take()
+    return f".attribute{text}"
+
+
+def _qualifiers(tokens: Tokens) -> Variable:
+    if tokens.token.partition("::")[0] not in SPACES:
+        raise tokens.unexpected("a state space")
+    space = tokens.take()[1:].partition("::")[0]
+    type_, vector, align = "", 1, 0
+    attributes: list[str] = []
+    while tokens.token.startswith("."):
+        word = tokens.take()[1:]
+        if word in TYPE_BITS:
+            type_ = word
+        elif word in ("v2", "v4", "v8"):
+            vector = int(word[1:])
+        elif word == "align" and ".ptr" in attributes:
+            attributes.append(f".align {tokens.count()}")
+        elif word == "align":
+            align = tokens.count()
+        elif word == "attribute":
+            attributes.append(parse_attribute(tokens))
+        elif word == "ptr" or (".ptr" in attributes and f".{word}" in SPACES):
+            attributes.append(f".{word}")
+        else:
+            raise PtxError(f"unknown qualifier .{word}", tokens.line)
+    if not type_:
+        raise tokens.unexpected("a type")
+    return Variable("", space, type_, vector=vector, align=align, attributes=tuple(attributes))
+
+
+def _declarator(tokens: Tokens, common: Variable) -> Variable:
+    name, count = tokens.name(), 0
+    if tokens.accept("<"):
+        count = tokens.count()
+        tokens.expect(">")
+    shape: list[int] = []
+    while tokens.accept("["):
+        shape.append(0 if tokens.token == "]" else tokens.integer())
+        tokens.expect("]")
+    if any(extent < 0 for extent in shape):
+        raise PtxError(f"{name} has a negative size", tokens.line)
+    initial = None
+    if tokens.accept("="):
+        if common.type.endswith("ref"):
+            tokens.skip_braces()
+        else:
+            extents = shape + [common.vector] * (common.vector > 1)
+            initial = tuple(_initialiser(tokens, extents))
+            inner = prod(extents[1:])
+            if shape and shape[0] == 0 and inner:
+                shape[0] = -(-len(initial) // inner)
+            if len(initial) > prod(shape) * common.vector:
+                raise PtxError(f"{name} has more initial values than elements", tokens.line)
+    return replace(common, name=name, shape=tuple(shape), count=count, initial=initial)
+
+
+def _initialiser(tokens: Tokens, extents: list[int]) -> list[Initial]:
+    """Initial values in memory order, with short inner lists padded by zeros."""
+    if not tokens.accept("{"):
+        return [_initial_value(tokens)]
+    tokens.enter()
+    values: list[Initial] = []
+    while not tokens.accept("}"):
+        nested = tokens.token == "{"
+        row = _initialiser(tokens, extents[1:])
+        padding = prod(extents[1:]) - len(row) if nested else 0
+        if len(values) + padding > _MAX_INITIALISER:
+            raise PtxError("the initialiser is too large", tokens.line)
+        values += row + [Integer(0)] * padding
+        if tokens.token != "}":
+            tokens.expect(",")
+    tokens.leave()
+    return values
+
+
+def _initial_value(tokens: Tokens) -> Initial:
+    if is_name(tokens.token) and tokens.token != "WARP_SZ":
+        generic = tokens.accept("generic")
+        if generic:
+            tokens.expect("(")
+        name = tokens.name()
+        if generic:
+            tokens.expect(")")
+        return Symbol(name, tokens.integer() if tokens.token in ("+", "-") else 0, generic)
+    value = tokens.constant()
+    if not isinstance(value, Integer) or not tokens.accept("("):
+        return value
+    # The mask operator: 0xFF00(x) is byte 1 of x.
+    byte = max(0, (value.value % 2**64).bit_length() // 8 - 1)
+    tokens.enter()
+    inner = _initial_value(tokens)
+    tokens.leave()
+    tokens.expect(")")
+    if isinstance(inner, Integer):
+        return Integer(inner.value >> 8 * byte & 0xFF)
+    return replace(inner, byte=byte) if isinstance(inner, Symbol) else inner

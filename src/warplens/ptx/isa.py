@@ -1,0 +1,198 @@
+"""What the ISA says about an instruction, whatever runs it: operands, class, memory, flops."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from warplens.ptx.syntax import (
+    TYPE_BITS,
+    Address,
+    Group,
+    Instruction,
+    Operand,
+    PtxError,
+    Register,
+    Symbol,
+    leaves,
+)
+
+CARRY = Register("%cc$", "pred")
+
+_CLASSES = {
+    "special": "rcp sqrt rsqrt sin cos lg2 ex2 tanh",
+    "conversion": "cvt cvta",
+    "move": "mov selp slct prmt mapa",
+    "predicate": "setp set testp isspacep istypep",
+    "load": "ld ldu ldmatrix",
+    "store": "st stmatrix",
+    "atomic": "atom red",
+    "texture": "tex tld4 txq suld sust sured suq",
+    "control": "bra brx call ret exit trap brkpt",
+    "sync": "bar barrier mbarrier membar fence nanosleep",
+    "warp": "shfl vote match redux activemask elect movmatrix",
+    "tensor": "mma wmma wgmma tcgen05",
+    "arithmetic": "add sub mul mad fma div rem abs neg min max copysign addc subc madc mul24 mad24"
+    " sad popc clz bfind fns brev bfe bfi szext bmsk dp4a dp2a and or xor not cnot lop3 shf shl"
+    " shr vadd vsub vabsdiff vmin vmax vshl vshr vmad vset vadd2 vsub2 vavrg2 vabsdiff2 vmin2"
+    " vmax2 vset2 vadd4 vsub4 vavrg4 vabsdiff4 vmin4 vmax4 vset4",
+}
+_CLASS_OF = {opcode: name for name, opcodes in _CLASSES.items() for opcode in opcodes.split()}
+_FLOAT_CLASS = {
+    **dict.fromkeys(("f16", "f16x2", "bf16", "bf16x2"), "fp16"),
+    **{"f32": "fp32", "f32x2": "fp32", "f64": "fp64"},
+}
+_NO_RESULT = frozenset(
+    [
+        *("bra", "brx", "ret", "exit", "trap", "brkpt", "membar", "fence", "nanosleep", "cp"),
+        *("pmevent", "stackrestore", "setmaxnreg", "griddepcontrol", "bar", "barrier"),
+    ]
+)
+_SPACES = ("global", "shared", "local", "const", "param")
+_MATRIX_SHAPE = re.compile(r"m(\d+)n(\d+)(?:k(\d+))?")
+
+
+def instruction_class(instruction: Instruction) -> str:
+    opcode = instruction.opcode
+    if opcode == "cp":
+        return "load" if instruction.has("global") else "sync"
+    if opcode == "wmma" and instruction.has("load", "store"):
+        return instruction.pick("load", "store")
+    name = _CLASS_OF.get(opcode, "other")
+    if instruction.type == "pred" and (name == "arithmetic" or opcode == "mov"):
+        return "predicate"
+    return _FLOAT_CLASS.get(instruction.type, "integer") if name == "arithmetic" else name
+
+
+def has_result(instruction: Instruction) -> bool:
+    """Whether the first operand is written."""
+    if not instruction.operands or isinstance(instruction.operands[0], Address):
+        return False
+    if instruction.opcode == "call":
+        return isinstance(instruction.operands[0], Group)
+    return instruction.opcode not in _NO_RESULT or instruction.has("red")
+
+
+def sources(instruction: Instruction) -> tuple[Operand, ...]:
+    return instruction.operands[has_result(instruction) :]
+
+
+def written(instruction: Instruction) -> list[Register]:
+    result = leaves(instruction.operands[0]) if has_result(instruction) else ()
+    registers = [leaf for leaf in result if isinstance(leaf, Register)]
+    return [*registers, CARRY] if "cc" in instruction.modifiers else registers
+
+
+def read(instruction: Instruction) -> list[Register]:
+    """The registers an instruction needs. A guarded one also needs those it may leave alone."""
+    operands = sources(instruction) + ((instruction.guard,) if instruction.guard else ())
+    registers = [leaf for op in operands for leaf in leaves(op) if isinstance(leaf, Register)]
+    if instruction.opcode in ("addc", "subc", "madc"):
+        registers.append(CARRY)
+    return registers + written(instruction) if instruction.guard else registers
+
+
+def space_of(instruction: Instruction) -> str:
+    """The first state space named, or "generic"."""
+    for modifier in instruction.modifiers:
+        space = modifier.partition("::")[0]
+        if space in _SPACES:
+            return space
+    return "generic"
+
+
+def vector_length(instruction: Instruction) -> int:
+    return int(instruction.pick("v2", "v4", "v8", default="v1")[1:])
+
+
+def matrix_shape(instruction: Instruction) -> tuple[int, int, int]:
+    for modifier in instruction.modifiers:
+        if match := _MATRIX_SHAPE.fullmatch(modifier):
+            return int(match[1]), int(match[2]), int(match[3] or 0)
+    raise PtxError(f"{instruction.mnemonic} names no matrix shape", instruction.line)
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """One way in which an instruction touches memory. `width` is in bytes per lane."""
+
+    kind: str
+    space: str
+    width: int
+
+
+def accesses(instruction: Instruction) -> tuple[Access, ...]:
+    opcode = instruction.opcode
+    if opcode not in ("ld", "ldu", "st", "atom", "red"):
+        return ()
+    width = TYPE_BITS.get(instruction.type, 8) // 8 * vector_length(instruction)
+    return (Access(_CLASS_OF[opcode], space_of(instruction), width),)
+
+
+def flops(instruction: Instruction) -> tuple[str, int] | None:
+    """The precision and count of an instruction's flops: per lane, but per warp for "tensor"."""
+    name = instruction_class(instruction)
+    if name == "tensor" and instruction.types[0] in _FLOAT_CLASS:
+        m, n, k = matrix_shape(instruction)
+        # Each quarter of a warp makes its own half-precision m8n8k4 product.
+        products = 4 if (m, n, k) == (8, 8, 4) and instruction.type != "f64" else 1
+        return name, 2 * m * n * k * products
+    count = {"add": 1, "sub": 1, "mul": 1, "fma": 2, "mad": 2}.get(instruction.opcode)
+    if not count or not name.startswith("fp"):
+        return None
+    return name, count * (2 if instruction.type.endswith("x2") else 1)
+
+
+def is_block_barrier(instruction: Instruction) -> bool:
+    return instruction.opcode in ("bar", "barrier") and not instruction.has("warp", "cluster")
+
+
+def sync_kind(instruction: Instruction) -> str | None:
+    """What lanes must reach to meet at this instruction: "block", or the warp-wide opcode."""
+    if is_block_barrier(instruction):
+        return "block"
+    if instruction.opcode in ("shfl", "vote", "match", "redux", "bar") and instruction.has("sync"):
+        return instruction.opcode
+    return None
+
+
+def is_conditional_branch(instruction: Instruction) -> bool:
+    opcode = instruction.opcode
+    return opcode == "brx" or (opcode == "bra" and instruction.guard is not None)
+
+
+def observes_others(instruction: Instruction) -> bool:
+    """Whether the result may depend on how far other threads have come."""
+    if instruction.opcode == "ld":
+        return instruction.has("volatile", "acquire", "relaxed", "cv", "mmio")
+    if instruction.opcode == "mbarrier":
+        return instruction.has("test_wait", "try_wait")
+    return instruction.opcode == "atom"
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """The parts of a `call`. `candidates` names an indirect call's prototype or target list."""
+
+    returns: tuple[Operand, ...]
+    target: Operand
+    arguments: tuple[Operand, ...]
+    candidates: str | None
+
+
+def call_parts(instruction: Instruction) -> Call:
+    operands = list(instruction.operands)
+
+    def take_list() -> tuple[Operand, ...]:
+        if operands and isinstance(first := operands[0], Group):
+            del operands[0]
+            return first.items
+        return ()
+
+    returns = take_list()
+    if not operands:
+        raise PtxError("call names no function", instruction.line)
+    target = operands.pop(0)
+    arguments = take_list()
+    last = operands[0] if operands else None
+    return Call(returns, target, arguments, last.name if isinstance(last, Symbol) else None)

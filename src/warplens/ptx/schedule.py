@@ -1,0 +1,274 @@
+"""Where lanes can be waiting while a node runs, and what that leaves uniform.
+
+A warp always runs the earliest node that has lanes. A register can stay one scalar for the
+whole warp if its inputs are, and if it is never written while other lanes that need its old
+value wait somewhere else. The two facts depend on each other, so they are found together.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+
+from warplens.ptx import isa, shapes
+from warplens.ptx.graph import Graph
+from warplens.ptx.loops import Loop, reachable
+from warplens.ptx.shapes import UNIFORM, VARYING, Shape, WarpLayout, is_uniform
+from warplens.ptx.syntax import (
+    TYPE_BITS,
+    Address,
+    Group,
+    Instruction,
+    Integer,
+    Negated,
+    Operand,
+    Register,
+    Selected,
+    Special,
+    Symbol,
+    leaves,
+)
+
+
+@dataclass
+class Schedule:
+    """A *place* holds a lane mask: place n is node n's, and `parked(n)` holds lanes that gave
+    way at node n. Parked lanes resume at `restart`, once no other lane can run.
+
+    `held[n]` has the places that may hold lanes on reaching n. `slots` has the shape of each
+    register that lives from one node to another, and `results` that of each instruction.
+    """
+
+    graph: Graph
+    polling_latches: frozenset[int]
+    live_in: list[frozenset[Register]]
+    live_out: list[frozenset[Register]]
+    held: list[set[int]] = field(default_factory=list)
+    divergent: set[int] = field(default_factory=set)
+    awaited: dict[int, set[int]] = field(default_factory=dict)
+    slots: dict[Register, Shape] = field(default_factory=dict)
+    results: list[list[Shape]] = field(default_factory=list)
+
+    @property
+    def restart(self) -> int:
+        return len(self.graph.nodes)
+
+    def parked(self, node: int) -> int:
+        return self.restart + 1 + node
+
+    def node_of(self, place: int) -> int:
+        return place - self.restart - 1 if place > self.restart else place
+
+    def first(self, places: Iterable[int]) -> int:
+        return min(min(places), self.restart)
+
+    def waiting(self, node: int) -> set[int]:
+        """The places whose lanes stand by while the node runs."""
+        return self.held[node] - {node, *([self.parked(node)] if node in self.awaited else [])}
+
+    def parked_at_syncs(self, places: set[int]) -> set[int]:
+        return {p for p in places if p > self.restart and self.node_of(p) in self.awaited}
+
+    def needed_by_others(self, node: int, register: Register) -> bool:
+        return any(register in self.live_in[self.node_of(p)] for p in self.bystanders(node))
+
+    def bystanders(self, node: int) -> set[int]:
+        """The places that may hold lanes while the node's instructions run."""
+        return self.waiting(node) | ({self.parked(node)} if node in self.awaited else set())
+
+    def departures(self, index: int) -> Iterator[set[int]]:
+        """Each set of places that may hold lanes as the warp leaves a node."""
+        if index == self.restart:
+            yield {self.node_of(place) for place in self.held[index]}
+            return
+        node, waiting = self.graph.nodes[index], self.waiting(index)
+        yield waiting
+        if index in self.awaited and (parked := self.parked_at_syncs(waiting)):
+            yield waiting - parked | {index, *map(self.node_of, parked)}
+        waiting = self.bystanders(index)
+        yield waiting
+        if index in self.divergent:
+            yield waiting | set(node.successors)
+        else:
+            yield from (waiting | {successor} for successor in node.successors)
+        if index in self.polling_latches:
+            yield waiting | {self.parked(node.successors[0])}
+
+
+def plan_schedule(graph: Graph, polling: list[Loop], layout: WarpLayout) -> Schedule:
+    schedule = Schedule(graph, frozenset(loop.latch for loop in polling), *_liveness(graph))
+    schedule.held = [set() for _ in range(schedule.restart + 1)]
+    schedule.held[0].add(0)
+    schedule.results = [[] for _ in graph.nodes]
+    for register in schedule.live_in[0]:
+        is_parameter = any(p.name == register.name for p in graph.routine.function.parameters)
+        schedule.slots[register] = VARYING if is_parameter else UNIFORM
+    meetings = _Meetings(graph)
+    inference = _Inference(schedule, layout)
+    while True:
+        _spread_places(schedule, meetings)
+        if not inference.run():
+            return schedule
+
+
+def _liveness(graph: Graph) -> tuple[list[frozenset[Register]], list[frozenset[Register]]]:
+    uses: list[set[Register]] = []
+    kills: list[set[Register]] = []
+    for node in graph.nodes:
+        used: set[Register] = set()
+        killed: set[Register] = set()
+        for instruction in node.instructions:
+            used.update(r for r in isa.read(instruction) if r not in killed)
+            killed.update(isa.written(instruction))
+        uses.append(used)
+        kills.append(killed)
+    returned = frozenset(
+        Register(v.name, v.type) for v in graph.routine.function.returns if v.space == "reg"
+    )
+    live_in = [frozenset(used) for used in uses]
+    live_out = [returned] * len(uses)
+    changed = True
+    while changed:
+        changed = False
+        for index in reversed(range(len(uses))):
+            live_out[index] = returned.union(*(live_in[s] for s in graph.nodes[index].successors))
+            new = live_out[index] - kills[index] | uses[index]
+            changed |= len(new) != len(live_in[index])
+            live_in[index] = new
+    return live_in, live_out
+
+
+class _Meetings:
+    """Decides which standing lanes a synchronising instruction has to wait for."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.nodes = graph.nodes
+        self.kinds = [
+            isa.sync_kind(n.instructions[0]) if n.instructions else None for n in self.nodes
+        ]
+        self.predecessors: list[list[int]] = [[] for _ in self.nodes]
+        for index, node in enumerate(self.nodes):
+            for successor in node.successors:
+                self.predecessors[successor].append(index)
+        self.reaching = cache(self._reaching)
+        self.must_wait = cache(self._must_wait)
+
+    def _reaching(self, kind: str) -> set[int]:
+        """Nodes that lead to a store, or to a sync of this kind with no block barrier between."""
+        if kind == "store":
+            ends = [
+                index
+                for index, node in enumerate(self.nodes)
+                if any(isa.instruction_class(i) in ("store", "atomic") for i in node.instructions)
+            ]
+        else:
+            ends = [index for index, own in enumerate(self.kinds) if own == kind]
+        return reachable(
+            ends, lambda n: (p for p in self.predecessors[n] if self.kinds[p] != "block")
+        )
+
+    def _must_wait(self, sync: int, other: int) -> bool:
+        kind = self.kinds[sync]
+        if other in self.reaching(kind):
+            return True
+        if kind != "block" or other not in self.reaching("store"):
+            return False
+        # These lanes leave without a barrier, and the block must see what they store first,
+        # unless they merely stand where the lanes at the barrier will rejoin them.
+        around = reachable([sync], lambda n: (s for s in self.nodes[n].successors if s != other))
+        return any(not self.nodes[n].successors for n in around)
+
+
+def _spread_places(schedule: Schedule, meetings: _Meetings) -> None:
+    queue = [index for index, places in enumerate(schedule.held) if places]
+    queued = set(queue)
+    while queue:
+        index = heapq.heappop(queue)
+        queued.remove(index)
+        if index < schedule.restart and meetings.kinds[index]:
+            others = schedule.held[index] - {index, schedule.parked(index)}
+            if awaited := {p for p in others if meetings.must_wait(index, schedule.node_of(p))}:
+                schedule.awaited[index] = awaited
+        for places in filter(None, list(schedule.departures(index))):
+            target = schedule.first(places)
+            if not places <= schedule.held[target]:
+                schedule.held[target] |= places
+                if target not in queued:
+                    queued.add(target)
+                    heapq.heappush(queue, target)
+
+
+class _Inference:
+    def __init__(self, schedule: Schedule, layout: WarpLayout) -> None:
+        self.schedule = schedule
+        self.layout = layout
+        function = schedule.graph.routine.function
+        own = () if function.is_kernel else function.returns + function.parameters
+        self.frame = {variable.name for variable in (*schedule.graph.frame, *own)}
+        self.local: dict[Register, Shape] = {}
+        self.inputs: dict[int, object] = {}
+
+    def run(self) -> bool:
+        """One pass over the nodes. Returns whether anything became less uniform."""
+        schedule, changed = self.schedule, False
+        for index in range(schedule.restart):
+            inputs = (
+                len(schedule.held[index]),
+                index in schedule.awaited,
+                [schedule.slots.get(register) for register in schedule.live_in[index]],
+            )
+            if schedule.held[index] and self.inputs.get(index) != inputs:
+                self.inputs[index] = inputs
+                changed |= self._visit(index)
+        return changed
+
+    def _visit(self, index: int) -> bool:
+        schedule = self.schedule
+        node, changed = schedule.graph.nodes[index], False
+        self.local = {}
+        schedule.results[index] = [
+            self._apply(instruction, position == 0 and index in schedule.awaited)
+            for position, instruction in enumerate(node.instructions)
+        ]
+        for register in schedule.live_out[index].intersection(self.local):
+            shape = VARYING if schedule.needed_by_others(index, register) else self.local[register]
+            old = schedule.slots.get(register)
+            schedule.slots[register] = new = shapes.join(old, shape) if old else shape
+            changed |= new != old
+        if node.targets and index not in schedule.divergent:
+            last = node.instructions[-1]
+            steering = [last.guard] if last.guard else []
+            steering += last.operands[:1] if last.opcode == "brx" else []
+            if not all(is_uniform(self._shape(operand)) for operand in steering):
+                schedule.divergent.add(index)
+                changed = True
+        return changed
+
+    def _apply(self, instruction: Instruction, may_wait: bool) -> Shape:
+        registers = isa.written(instruction)
+        if not registers:
+            return VARYING
+        shape = shapes.result_shape(instruction, self._shape, self._in_frame, may_wait)
+        if instruction.guard:
+            kept = [shape, self._shape(instruction.guard), *map(self._shape, registers)]
+            shape = UNIFORM if all(map(is_uniform, kept)) else VARYING
+        self.local.update(dict.fromkeys(registers, shape))
+        return shape
+
+    def _in_frame(self, address: Operand) -> bool:
+        base = address.base if isinstance(address, Address) else None
+        return isinstance(base, Symbol) and base.name in self.frame
+
+    def _shape(self, operand: Operand) -> Shape:
+        if isinstance(operand, Register):
+            shape = self.local.get(operand) or self.schedule.slots.get(operand, UNIFORM)
+            return UNIFORM if is_uniform(shape) and TYPE_BITS[operand.type] < 32 else shape
+        if isinstance(operand, Integer):
+            return shapes.constant(operand.value)
+        if isinstance(operand, Special):
+            return shapes.special_shape(operand.name, self.layout)
+        if isinstance(operand, Group | Address | Negated | Selected):
+            return UNIFORM if all(is_uniform(self._shape(x)) for x in leaves(operand)) else VARYING
+        return UNIFORM

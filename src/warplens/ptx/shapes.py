@@ -1,0 +1,268 @@
+"""How a value varies across the lanes of a warp, and how instructions change that."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from warplens.ptx import isa
+from warplens.ptx.syntax import TYPE_BITS, Address, Group, Instruction, Integer, Operand
+
+INTEGER_TYPES = frozenset(("b32", "s32", "u32", "b64", "s64", "u64"))
+
+
+@dataclass(frozen=True, slots=True)
+class WarpLayout:
+    """How a block's threads fall into warps.
+
+    A warp is 32 / `row` rows of `row` threads that differ only in `tid.x`; 0 means that there
+    is no such pattern. `whole` says that the block's width is a multiple of 32.
+    """
+
+    row: int = 0
+    whole: bool = False
+
+    @staticmethod
+    def of_block(x: int, y: int, z: int) -> WarpLayout:
+        if x % 32 == 0 or y * z == 1:
+            return WarpLayout(32, x % 32 == 0)
+        return WarpLayout(x if x in (8, 16) and (z == 1 or x * y % 32 == 0) else 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Affine:
+    """`base + dx * column + dy * row`, modulo the register's width.
+
+    Uniform values have dx = dy = 0 and any type; the others are 32-bit integers. A step of
+    None is uniform but not known until run time. `base` is its value if known, and `zeros`
+    counts its low bits that are known to be 0.
+    """
+
+    dx: int | None = 0
+    dy: int | None = 0
+    base: int | None = None
+    zeros: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Scaled:
+    """A 64-bit `base + scale * extend(index)` with a 32-bit index: the usual array address."""
+
+    index: Affine | Varying
+    signed: bool
+    scale: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Varying:
+    pass
+
+
+Shape = Affine | Scaled | Varying
+UNIFORM = Affine()
+VARYING = Varying()
+
+
+def is_uniform(shape: Shape) -> bool:
+    return isinstance(shape, Affine) and shape.dx == 0 and shape.dy == 0
+
+
+def constant(value: int) -> Affine:
+    return Affine(base=value, zeros=min(32, (value & -value).bit_length() - 1) if value else 32)
+
+
+def _same(a: int | None, b: int | None) -> int | None:
+    return a if a == b else None
+
+
+def join(a: Shape, b: Shape) -> Shape:
+    """The narrowest shape that can hold a value of either."""
+    if a == b:
+        return a
+    if isinstance(a, Affine) and isinstance(b, Affine):
+        zeros = min(a.zeros, b.zeros)
+        return Affine(_same(a.dx, b.dx), _same(a.dy, b.dy), _same(a.base, b.base), zeros)
+    if isinstance(b, Scaled) and is_uniform(a):
+        a, b = b, a
+    if isinstance(a, Scaled) and is_uniform(b):
+        b = Scaled(constant(0), a.signed, a.scale)
+    if isinstance(a, Scaled) and isinstance(b, Scaled) and a.signed == b.signed:
+        index = join(a.index, b.index)
+        assert not isinstance(index, Scaled)
+        return Scaled(index, a.signed, _same(a.scale, b.scale))
+    return VARYING
+
+
+def special_shape(name: str, layout: WarpLayout) -> Shape:
+    row = layout.row
+    if name == "%laneid":
+        return Affine(1, row % 32, 0, 32) if row else VARYING
+    if name.startswith("%tid"):
+        if not row:
+            return VARYING
+        if name == "%tid.x":
+            return Affine(1, 0, zeros=5)
+        return Affine(0, 1) if name == "%tid.y" and row < 32 else UNIFORM
+    if name == "%ntid.x" and layout.whole:
+        return Affine(zeros=5)
+    return VARYING if name.startswith("%lanemask") else UNIFORM
+
+
+def signed(value: int, bits: int) -> int:
+    return (value + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
+
+
+def _sum(a: int | None, b: int | None, bits: int) -> int | None:
+    return None if a is None or b is None else signed(a + b, bits)
+
+
+def _product(a: int | None, b: int | None, bits: int) -> int | None:
+    if a == 0 or b == 0:
+        return 0
+    return None if a is None or b is None else signed(a * b, bits)
+
+
+def _add(a: Shape, b: Shape, bits: int) -> Shape:
+    if isinstance(a, Affine) and isinstance(b, Affine):
+        steps = _sum(a.dx, b.dx, 32), _sum(a.dy, b.dy, 32)
+        return Affine(*steps, _sum(a.base, b.base, bits), min(a.zeros, b.zeros))
+    if isinstance(a, Scaled) and is_uniform(b):
+        return a
+    return b if isinstance(b, Scaled) and is_uniform(a) else VARYING
+
+
+def _multiply(a: Shape, b: Shape, bits: int) -> Shape:
+    if not is_uniform(b):
+        a, b = b, a
+    if not is_uniform(b) or isinstance(a, Varying):
+        return VARYING
+    assert isinstance(b, Affine)
+    if isinstance(a, Scaled):
+        return Scaled(a.index, a.signed, _product(a.scale, b.base, 64))
+    steps = _product(a.dx, b.base, 32), _product(a.dy, b.base, 32)
+    return Affine(*steps, _product(a.base, b.base, bits), min(32, a.zeros + b.zeros))
+
+
+def _extend(a: Shape, is_signed: bool) -> Shape:
+    if isinstance(a, Scaled):
+        return VARYING
+    if not isinstance(a, Affine) or not is_uniform(a):
+        return Scaled(a, is_signed, 1)
+    if a.base is None:
+        return Affine(zeros=a.zeros)
+    return constant(signed(a.base, 32) if is_signed else a.base % 2**32)
+
+
+def _truncate(a: Shape) -> Shape:
+    if isinstance(a, Scaled) and isinstance(a.index, Affine):
+        return Affine(_product(a.index.dx, a.scale, 32), _product(a.index.dy, a.scale, 32))
+    return UNIFORM if is_uniform(a) else VARYING
+
+
+def lane_bits(a: Shape) -> int | None:
+    """The bit positions in which lanes differ, if that never carries into the other bits."""
+    if not isinstance(a, Affine) or a.dy != 0 or a.dx is None or a.dx <= 0 or a.dx & a.dx - 1:
+        return None
+    bits = 31 * a.dx
+    return bits if bits.bit_length() <= min(a.zeros, 31) else None
+
+
+def _with_literal(instruction: Instruction, a: Shape, literal: int) -> Shape:
+    """Shifts, masks and comparisons that split a thread index into its warp and its lane."""
+    bits, opcode = lane_bits(a), instruction.opcode
+    if opcode == "or" and isinstance(a, Affine) and 0 <= literal < 1 << min(a.zeros, 31):
+        steps = (a.dx or 0) | (a.dy or 0)
+        if a.dx is not None and a.dy is not None and (steps & -steps) > literal:
+            return Affine(a.dx, a.dy)
+    if bits is None:
+        return VARYING
+    assert isinstance(a, Affine)
+    top = bits.bit_length()
+    if opcode == "shr" and top <= literal < 32:
+        return UNIFORM
+    if opcode == "and" and literal & bits in (0, bits):
+        return Affine(a.dx if literal & bits else 0, 0, None, a.zeros)
+    if opcode == "setp" and instruction.has("lt", "ge", "gt", "le"):
+        edge = literal + instruction.has("gt", "le")
+        return UNIFORM if edge % (1 << top) == 0 else VARYING
+    return VARYING
+
+
+def integer_shape(instruction: Instruction, shapes: list[Shape]) -> Shape | None:
+    """The result of the integer arithmetic that addresses are made of, or None for other kinds."""
+    types, opcode = instruction.types, instruction.opcode
+    operands = instruction.operands
+    if not types or not INTEGER_TYPES.issuperset(types) or instruction.has("sat", "cc", "hi"):
+        return None
+    if any(isinstance(operand, Group | Address) for operand in operands):
+        return None
+    bits = TYPE_BITS[types[-1]]
+    wide = instruction.has("wide")
+    width = {getattr(operand, "type", None) for operand in operands} - {None, "pred"}
+    if not wide and opcode not in ("cvt", "shl") and {TYPE_BITS[t] for t in width if t} - {bits}:
+        return None
+    if opcode in ("mov", "cvta"):
+        return shapes[0] if opcode == "mov" else _add(shapes[0], UNIFORM, bits)
+    if opcode == "cvt":
+        source = TYPE_BITS[getattr(operands[1], "type", types[1])]
+        if (
+            source != bits
+            or TYPE_BITS[getattr(operands[0], "type", types[0])] != TYPE_BITS[types[0]]
+        ):
+            return None
+        if TYPE_BITS[types[0]] == bits:
+            return shapes[0]
+        return _extend(shapes[0], types[1] == "s32") if bits == 32 else _truncate(shapes[0])
+    if opcode in ("add", "sub"):
+        second = shapes[1] if opcode == "add" else _multiply(shapes[1], constant(-1), bits)
+        return _add(shapes[0], second, bits)
+    if opcode in ("neg", "not"):
+        negative = _multiply(shapes[0], constant(-1), bits)
+        return negative if opcode == "neg" else _add(negative, constant(-1), bits)
+    if opcode in ("mul", "mad"):
+        a, b = (_extend(s, types[0] == "s32") if wide else s for s in shapes[:2])
+        product = _multiply(a, b, 64 if wide else bits)
+        return product if opcode == "mul" else _add(product, shapes[2], 64 if wide else bits)
+    if len(operands) != 3 or not isinstance(literal := operands[2], Integer):
+        return None
+    if opcode == "shl" and 0 <= literal.value < bits:
+        return _multiply(shapes[0], constant(1 << literal.value), bits)
+    if opcode in ("shr", "and", "or", "setp") and bits == 32 and not is_uniform(shapes[0]):
+        return _with_literal(instruction, shapes[0], literal.value)
+    return None
+
+
+_PER_LANE = frozenset(
+    ["atom", "call", "mbarrier", "ldmatrix", "movmatrix", "mma", "wmma", "match", "alloca"]
+)
+
+
+def result_shape(
+    instruction: Instruction,
+    shape_of: Callable[[Operand], Shape],
+    in_frame: Callable[[Operand], bool],
+    may_wait: bool,
+) -> Shape:
+    """The shape of everything that an instruction writes, leaving its guard aside."""
+    opcode = instruction.opcode
+    operands = isa.sources(instruction)
+    shapes = [shape_of(operand) for operand in operands]
+    if opcode in _PER_LANE or may_wait:
+        return VARYING
+    if opcode == "activemask" or isa.is_block_barrier(instruction):
+        return UNIFORM
+    if opcode in ("vote", "redux"):
+        return UNIFORM if len(shapes) == 1 or is_uniform(shapes[-1]) else VARYING
+    if opcode == "shfl":
+        broadcast = instruction.has("idx") and operands[2] == Integer(31) and is_uniform(shapes[1])
+        return UNIFORM if broadcast else VARYING
+    if opcode in ("ld", "ldu") and (
+        isa.space_of(instruction) in ("local", "generic") or in_frame(operands[0])
+    ):
+        return VARYING
+    shape = integer_shape(instruction, shapes)
+    if shape is not None:
+        return shape
+    if opcode in ("addc", "subc", "madc"):
+        shapes.append(shape_of(isa.CARRY))
+    return UNIFORM if all(map(is_uniform, shapes)) else VARYING

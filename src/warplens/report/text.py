@@ -1,0 +1,190 @@
+"""The summary for a terminal."""
+
+from __future__ import annotations
+
+import shlex
+import signal
+from collections.abc import Iterator
+from typing import TextIO
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from warplens.analysis.summary import KernelSummary, Line, Summary
+from warplens.report.wording import (
+    count,
+    percent,
+    place,
+    plural,
+    printable,
+    short_kernel_name,
+    size,
+)
+
+_SCREEN_KERNELS = 5
+_SCREEN_LINES = 4
+_SCREEN_PROBLEMS = 5
+_PIPE_WIDTH = 100
+
+
+def make_console(file: TextIO) -> Console:
+    width = None if file.isatty() else _PIPE_WIDTH
+    return Console(file=file, width=width, markup=False, emoji=False, highlight=False)
+
+
+def _cell(text: str, style: str = "") -> Text:
+    return Text(printable(text), style, overflow="ellipsis", no_wrap=True)
+
+
+def _labelled(console: Console, label: str, text: str, style: str = "bold") -> None:
+    """Long lines are left for the terminal to wrap, so that they can be searched and copied."""
+    console.print(Text.assemble((f"{label:<8}", style), " ", printable(text)), soft_wrap=True)
+
+
+def _kernel_table(summary: Summary, kernels: list[KernelSummary], width: int) -> Table:
+    standard = "global_load_sectors" in summary.totals
+    headings = ["Launches", "Warp instr.", "Share", "SIMT", "Divergent"]
+    headings += ["Coalesced", "Conflicts"] if standard else []
+    table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 1), header_style="bold")
+    table.add_column("Kernel", max_width=max(12, width - (69 if standard else 47)))
+    for heading in headings:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for kernel in kernels:
+        metrics = kernel.metrics
+        branches = metrics["branches"]
+        cells = [
+            count(kernel.launches),
+            count(metrics["warp_instructions"]),
+            percent(metrics["warp_instructions"] / (summary.totals["warp_instructions"] or 1)),
+            percent(metrics.get("simt_efficiency")),
+            percent(metrics["divergent_branches"] / branches if branches else None),
+        ]
+        if standard:
+            shared = metrics["shared_load_requests"] + metrics["shared_store_requests"]
+            cells.append(percent(metrics.get("coalescing_efficiency")))
+            cells.append(count(metrics["shared_bank_conflicts"]) if shared else "-")
+        name = "*" * kernel.order_dependent + short_kernel_name(kernel.name)
+        table.add_row(_cell(name, "cyan"), *cells)
+    return table
+
+
+def _wastes(line: Line) -> Iterator[tuple[float, str]]:
+    """What a line wastes, in warp instructions or in memory passes that cost about as much."""
+    sums = line.sums
+    touched = sums.get("global_load_sectors", 0) + sums.get("global_store_sectors", 0)
+    if excess := touched - sums.get("global_ideal_sectors", 0):
+        yield excess, f"{count(touched)} sectors, {count(touched - excess)} needed"
+    if conflicts := sums.get("shared_bank_conflicts"):
+        yield conflicts, plural(conflicts, "bank conflict")
+    if divergent := sums["divergent_branches"]:
+        yield divergent, f"{count(divergent)} of {plural(sums['branches'], 'branch')} diverge"
+    if idle := 32 * sums["warp_instructions"] - sums["thread_instructions"]:
+        yield idle / 32, f"{percent(idle / 32 / sums['warp_instructions'])} of lanes idle"
+
+
+def _line_table(summary: Summary, limit: int) -> Table:
+    """The lines that waste most or, if none does, those that run most."""
+    lines = [(kernel, line) for kernel in summary.kernels[:50] for line in kernel.lines]
+    rows = [(*max(_wastes(line)), kernel, line) for kernel, line in lines if any(_wastes(line))]
+    table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 2), header_style="bold", expand=True)
+    table.add_column("Worst lines" if rows else "Busiest lines", no_wrap=True, max_width=28)
+    table.add_column(no_wrap=True)
+    table.add_column(ratio=1)
+    for kernel, line in () if rows else lines:
+        runs = line.sums["warp_instructions"]
+        rows.append((runs, plural(runs, "warp instruction"), kernel, line))
+    for _, evidence, kernel, line in sorted(rows, key=lambda row: -row[0])[:limit]:
+        source = line.source if line.file else f"{short_kernel_name(kernel.name)}: {line.source}"
+        table.add_row(_cell(place(line.file, line.line), "cyan"), evidence, _cell(source, "dim"))
+    return table
+
+
+def _memory(memory: dict[str, int]) -> str:
+    parts = [f"{plural(memory['allocations'], 'allocation')}, peak {size(memory['peak_bytes'])}"]
+    words = {
+        "host_to_device": "to device",
+        "device_to_host": "to host",
+        "device_to_device": "within",
+    }
+    parts += [f"{size(memory[f'{d}_bytes'])} {w}" for d, w in words.items() if memory[f"{d}_bytes"]]
+    return "; ".join(parts)
+
+
+def _ending(summary: Summary) -> str:
+    run = summary.run
+    if run.ending == "killed" and run.exit_code and run.exit_code - 128 in signal.valid_signals():
+        return f"The program was killed ({signal.strsignal(run.exit_code - 128)})."
+    return {
+        "killed": "The program was interrupted.",
+        "timeout": "The program was ended by --timeout.",
+        "unfinished": "The run is still going, or warplens was killed.",
+    }.get(run.ending, "")
+
+
+def _nothing_measured(summary: Summary) -> str:
+    if summary.unmeasured_launches and summary.complete:
+        launches = plural(summary.unmeasured_launches, "launch")
+        return f"No kernel was measured: the filters left out all {launches}."
+    if not summary.complete:
+        return "No kernel launch finished."
+    if summary.processes:
+        return "The program launched no kernel."
+    return (
+        "The program launched no kernel, and made no CUDA call. If a script starts the real "
+        "program, it must pass on LD_PRELOAD and WARPLENS_SOCKET."
+    )
+
+
+def _notes(summary: Summary) -> Iterator[str]:
+    if any(kernel.order_dependent for kernel in summary.kernels):
+        yield "* Counts depend on the order of atomics or polling. --cpu-threads 1 makes them repeat."
+    if not all(kernel.has_line_info for kernel in summary.kernels):
+        yield "Lines are PTX lines. For source lines, compile with -lineinfo."
+    if summary.kernels and summary.unmeasured_launches:
+        yield f"{plural(summary.unmeasured_launches, 'launch')} ran without being measured."
+
+
+def write_text(summary: Summary, file: TextIO, path: str, one_screen: bool) -> None:
+    console, run = make_console(file), summary.run
+    kernels = summary.kernels[: _SCREEN_KERNELS if one_screen else None]
+    facts = [plural(len(summary.kernels), "kernel"), plural(summary.launches, "launch")]
+    facts += [run.gpu_model, f"exit status {run.exit_code}" if run.exit_code else ""]
+    command = shlex.join(run.command)
+    command = command if len(command) < 48 else f"{command[:45]}..."
+    _labelled(console, "warplens", f"{command}: {', '.join(filter(None, facts))}")
+    if kernels:
+        console.print(_kernel_table(summary, kernels, console.width))
+        if hidden := len(summary.kernels) - len(kernels):
+            console.print(f"and {hidden} more", style="dim")
+        console.print()
+        console.print(_line_table(summary, _SCREEN_LINES if one_screen else 4 * _SCREEN_LINES))
+        console.print()
+        mix, total = (
+            sorted(summary.mix.items(), key=lambda item: -item[1]),
+            sum(summary.mix.values()),
+        )
+        shares = [
+            f"{name} {percent(n / total)}" for name, n in mix[: 5 if one_screen else None] if n
+        ]
+        _labelled(console, "Mix", ", ".join(shares))
+    else:
+        _labelled(console, "", _nothing_measured(summary))
+    if any(summary.memory.values()):
+        _labelled(console, "Memory", _memory(summary.memory))
+    for note in _notes(summary):
+        _labelled(console, "Note", note)
+    problems = [p for p in summary.problems if p.kind != "skipped" or not one_screen]
+    shown = problems[: _SCREEN_PROBLEMS if one_screen else None]
+    for problem in shown:
+        label, style = ("Skipped", "bold") if problem.kind == "skipped" else ("Error", "bold red")
+        _labelled(console, label, f"{problem.name}: {problem.reason}", style)
+    if len(problems) > len(shown):
+        _labelled(console, "Error", f"and {len(problems) - len(shown)} more", "bold red")
+    if not summary.complete:
+        text = f"{_ending(summary)} This profile is incomplete: it has the launches that finished."
+        _labelled(console, "Warning", text.strip(), "bold yellow")
+    if kernels or len(problems) > len(shown):
+        _labelled(
+            console, "Next", f"warplens report {shlex.quote(path)}{' --by line' * bool(kernels)}"
+        )
