@@ -354,6 +354,13 @@ WL_API void wl_yield(struct wl_warp *warp)
     give_way(fiber);
 }
 
+WL_API void wl_take_turns(struct wl_warp *warp)
+{
+    struct fiber *fiber = (struct fiber *)warp;
+    enqueue(&fiber->worker->ready, fiber);
+    give_way(fiber);
+}
+
 /* Has Python serve the lanes in `mask`. Python must not run on a fiber's small stack. */
 WL_API void wl_request(struct wl_warp *warp, uint32_t site, uint32_t mask, uint32_t service)
 {

@@ -44,7 +44,7 @@ class Launch:
 
     @property
     def variant(self) -> Variant:
-        return _variant(self.block, self.check_memory or self.compact)
+        return _variant(self.block, self.kernel.ignored_axes, self.check_memory or self.compact)
 
     @property
     def is_compiled(self) -> bool:
@@ -56,8 +56,11 @@ class Launch:
 
 
 @lru_cache(maxsize=256)
-def _variant(block: Dim3, compact: bool) -> Variant:
-    return Variant(WarpLayout.of_block(*block), compact)
+def _variant(block: Dim3, ignored_axes: tuple[int, ...], compact: bool) -> Variant:
+    # If a block extends along an axis that its kernel ignores, its warps repeat each other's work.
+    # `x[i] += y` is then a race that real programs get away with, since a GPU keeps them in step.
+    lockstep = any(block[axis] > 1 for axis in ignored_axes)
+    return Variant(WarpLayout.of_block(*block), compact, lockstep)
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from warplens.probes.ir import Plan
 from warplens.probes.levels import plan_level
 from warplens.ptx.dependence import depends_on_atomics
 from warplens.ptx.kernel import gather_kernel
-from warplens.ptx.syntax import Module, PtxError, Symbol, Variable
+from warplens.ptx.syntax import Module, PtxError, Special, Symbol, Variable
 
 
 class LoadedModule:
@@ -97,6 +97,12 @@ class LoadedKernel:
     @cached_property
     def order_dependent(self) -> bool:
         return self.needs.polls or depends_on_atomics(self.kernel)
+
+    @cached_property
+    def ignored_axes(self) -> tuple[int, ...]:
+        """Of y and z, the axes along which the kernel cannot tell its threads apart."""
+        operands = {operand for i in self.kernel.instructions for operand in i.operands}
+        return tuple(axis for axis in (1, 2) if Special(f"%tid.{'xyz'[axis]}") not in operands)
 
     def plan(self, level: str | None) -> Plan:
         if level not in self._plans:

@@ -30,11 +30,13 @@ class Variant:
     """What a kernel's code is specialised for.
 
     `compact` code leaves every memory access to the run-time support. It compiles sooner, and
-    is what checks accesses against allocations.
+    is what checks accesses against allocations. In `lockstep` code, a block's warps take turns
+    at each global store.
     """
 
     layout: WarpLayout
     compact: bool = False
+    lockstep: bool = False
 
 
 @dataclass

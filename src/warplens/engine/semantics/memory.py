@@ -44,6 +44,8 @@ def store(op: Operation) -> None:
     data = op.elements(1)
     if len(data) != isa.vector_length(op.instruction):
         raise PtxError(f"{op.instruction.mnemonic} is given {len(data)} values")
+    if op.warp.unit.variant.lockstep and isa.space_of(op.instruction) in ("global", "generic"):
+        op.warp.call("wl_take_turns", "void")
     _order(op)
     load_or_store(request_of(op, "store", data))
 

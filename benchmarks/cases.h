@@ -1,0 +1,74 @@
+// What both hosts run, and how they time it. Each prints "name seconds checksum" for every case.
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <vector>
+
+struct Case {
+    const char *name;
+    int n;
+    size_t threads[2], block[2];
+    int launches;
+};
+
+const int ELEMENTS = 1 << 22;
+const Case CASES[] = {
+    {"dense", 512, {512, 512}, {32, 8}, 7},
+    {"tiled", 512, {512, 512}, {16, 16}, 7},
+    {"stencil", 2048, {2048, 2048}, {32, 8}, 21},
+    {"reduction", ELEMENTS, {ELEMENTS, 1}, {256, 1}, 11},
+    {"divergent", 1 << 18, {1 << 18, 1}, {256, 1}, 7},
+    {"gather", ELEMENTS, {ELEMENTS, 1}, {256, 1}, 11},
+    {"atomics", 1 << 20, {1 << 20, 1}, {256, 1}, 11},
+    {"transcendental", 1 << 20, {1 << 20, 1}, {256, 1}, 7},
+    {"transpose", 2000, {2000, 2000}, {16, 16}, 11},
+    {"empty", 1, {1, 1}, {1, 1}, 3001},
+};
+
+struct Inputs {
+    std::vector<float> a, b;
+    std::vector<int> index;
+
+    Inputs() : a(ELEMENTS), b(ELEMENTS), index(ELEMENTS)
+    {
+        unsigned state = 1;
+        auto next = [&] { return (state = state * 1664525u + 1013904223u) >> 10; };
+        for (int i = 0; i < ELEMENTS; i++) {
+            a[i] = next() / float(ELEMENTS);
+            b[i] = next() / float(ELEMENTS);
+            index[i] = next();
+        }
+    }
+};
+
+// The median time of launching and waiting, after one launch that compiles and warms up.
+template <class Launch> double median_seconds(const Case &item, Launch launch_and_wait)
+{
+    std::vector<double> times;
+    launch_and_wait();
+    for (int i = 0; i < item.launches; i++) {
+        auto start = std::chrono::steady_clock::now();
+        launch_and_wait();
+        times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    }
+    std::sort(times.begin(), times.end());
+    return times[times.size() / 2];
+}
+
+inline bool is_chosen(const Case &item, int argc, char **argv)
+{
+    return argc == 1 || std::any_of(argv + 1, argv + argc, [&](char *name) { return !strcmp(name, item.name); });
+}
+
+inline void print_result(const Case &item, double seconds, const std::vector<float> &out)
+{
+    double checksum = 0;
+    for (int i = 0; i < ELEMENTS; i++) {
+        int bits;
+        memcpy(&bits, &out[i], sizeof bits);
+        checksum += (strcmp(item.name, "atomics") ? out[i] : double(bits)) * (1 + i % 7);
+    }
+    printf("%s %.9f %.9g\n", item.name, seconds, checksum);
+}

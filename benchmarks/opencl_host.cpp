@@ -1,0 +1,81 @@
+// Run from this directory, where it reads kernels.h.
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+
+#include <fstream>
+#include <sstream>
+
+#include "cases.h"
+
+const char PRELUDE[] = R"(
+#define KERNEL(name) kernel void name(global const float *a, global const float *b, \
+                                      global const int *index, global float *out, int n)
+#define LOCAL_ID get_local_id
+#define LOCAL_SIZE get_local_size
+#define GROUP_ID get_group_id
+#define GLOBAL_ID get_global_id
+#define GLOBAL global
+#define SHARED local
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#define ATOMIC_ADD atomic_add
+)";
+
+void check(cl_int status)
+{
+    if (status != CL_SUCCESS) {
+        fprintf(stderr, "OpenCL error %d\n", status);
+        exit(1);
+    }
+}
+
+cl_device_id pocl_device()
+{
+    cl_platform_id platforms[16];
+    cl_uint count;
+    check(clGetPlatformIDs(16, platforms, &count));
+    for (cl_uint i = 0; i < count; i++) {
+        char name[256];
+        cl_device_id device;
+        check(clGetPlatformInfo(platforms[i], CL_PLATFORM_NAME, sizeof name, name, nullptr));
+        if (strstr(name, "Portable") && !clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_CPU, 1, &device, nullptr))
+            return device;
+    }
+    fprintf(stderr, "PoCL is not installed.\n");
+    exit(1);
+}
+
+int main(int argc, char **argv)
+{
+    cl_device_id device = pocl_device();
+    cl_context context = clCreateContext(nullptr, 1, &device, nullptr, nullptr, nullptr);
+    cl_command_queue queue = clCreateCommandQueue(context, device, 0, nullptr);
+    std::stringstream source;
+    source << PRELUDE << std::ifstream("kernels.h").rdbuf();
+    std::string text = source.str();
+    const char *pointer = text.c_str();
+    cl_program program = clCreateProgramWithSource(context, 1, &pointer, nullptr, nullptr);
+    check(clBuildProgram(program, 1, &device, "", nullptr, nullptr));
+
+    Inputs inputs;
+    std::vector<float> result(ELEMENTS);
+    size_t bytes = ELEMENTS * sizeof(float);
+    std::vector<cl_mem> buffers;
+    for (void *data : {(void *)inputs.a.data(), (void *)inputs.b.data(), (void *)inputs.index.data(), (void *)result.data()})
+        buffers.push_back(clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, bytes, data, nullptr));
+    for (const Case &item : CASES) {
+        if (!is_chosen(item, argc, argv))
+            continue;
+        cl_kernel kernel = clCreateKernel(program, item.name, nullptr);
+        for (int i = 0; i < 4; i++)
+            check(clSetKernelArg(kernel, i, sizeof(cl_mem), &buffers[i]));
+        check(clSetKernelArg(kernel, 4, sizeof item.n, &item.n));
+        float zero = 0;
+        check(clEnqueueFillBuffer(queue, buffers[3], &zero, sizeof zero, 0, bytes, 0, nullptr, nullptr));
+        double seconds = median_seconds(item, [&] {
+            check(clEnqueueNDRangeKernel(queue, kernel, 2, nullptr, item.threads, item.block, 0, nullptr, nullptr));
+            check(clFinish(queue));
+        });
+        check(clEnqueueReadBuffer(queue, buffers[3], CL_TRUE, 0, bytes, result.data(), 0, nullptr, nullptr));
+        print_result(item, seconds, result);
+    }
+}

@@ -1,0 +1,146 @@
+"""Measures warplens against PoCL, in one run on the same cores, and checks the targets.
+
+    python benchmarks/run.py [--threads N] [KERNEL ...]
+
+Needs g++ and Debian's pocl-opencl-icd and ocl-icd-opencl-dev, and an otherwise idle machine.
+With kernel names, it measures only those. The exit status is 1 if a target is missed.
+"""
+
+from __future__ import annotations
+
+import argparse
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+from warplens.engine.host import host_cpu
+from warplens.launcher.machine import usable_cores
+from warplens.launcher.toolchain import require_nvcc
+
+HERE = Path(__file__).resolve().parent
+ROUNDS = 3
+
+Times = dict[str, float]
+
+
+def warplens(work: Path, *arguments: object) -> list[str]:
+    output = ["--force", "-o", str(work / "profile")]
+    return [sys.executable, "-m", "warplens", "run", *output, *map(str, arguments)]
+
+
+def time_kernels(commands: dict[str, list[str]], threads: int) -> dict[str, Times]:
+    """Each side's best median of a few rounds, taken in turn. All sides' results must agree."""
+    environment = dict(os.environ, POCL_MAX_PTHREAD_COUNT=str(threads))
+    times: dict[str, Times] = defaultdict(dict)
+    checksums: dict[str, float] = {}
+    for _ in range(ROUNDS):
+        for side, command in commands.items():
+            text = subprocess.check_output(command, cwd=HERE, env=environment, text=True)
+            for name, seconds, checksum in map(str.split, text.splitlines()):
+                if not math.isclose(
+                    checksums.setdefault(name, float(checksum)), float(checksum), rel_tol=1e-5
+                ):
+                    sys.exit(f"{name}: {side} computed {checksum}, not {checksums[name]}")
+                times[side][name] = min(times[side].get(name, math.inf), float(seconds))
+    return times
+
+
+def start_up_seconds(work: Path, cold: bool) -> float:
+    seconds = []
+    for attempt in range(5):
+        environment = dict(os.environ, WARPLENS_CACHE_DIR=str(work / f"cache{attempt * cold}"))
+        start = time.perf_counter()
+        subprocess.run(
+            warplens(work, work / "add"), env=environment, stderr=subprocess.DEVNULL, check=True
+        )
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds)
+
+
+def peak_mib(work: Path, launches: int, rounds: int) -> float:
+    """The most resident memory that all of the run's processes had at once, while the program ran."""
+    process = subprocess.Popen(warplens(work, "-q", work / "add", launches, rounds))
+    peak = 0
+    while process.poll() is None:
+        family, total = [process.pid], 0
+        with suppress(OSError, StopIteration):
+            for pid in family:
+                family += map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
+                lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+                total += next(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
+            peak = max(peak, total if len(family) == 4 else 0)
+        time.sleep(0.05)
+    if process.returncode:
+        sys.exit("The memory measurement's program failed.")
+    return peak / 1024
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--threads", type=int, default=usable_cores())
+    parser.add_argument("kernels", nargs="*")
+    options = parser.parse_args()
+    verdicts = []
+
+    def judge(what: str, value: float, target: float) -> None:
+        verdicts.append(value <= target)
+        print(f"{what:<58}{value:8.2f}   target {target:<5} {'met' if verdicts[-1] else 'MISSED'}")
+
+    with tempfile.TemporaryDirectory() as directory:
+        work = Path(directory)
+        for source, name in (("cuda_host.cu", "cuda"), ("vector_add.cu", "add")):
+            subprocess.run([require_nvcc(), "-O2", HERE / source, "-o", work / name], check=True)
+        subprocess.run(
+            ["g++", "-O2", HERE / "opencl_host.cpp", "-lOpenCL", "-o", work / "opencl"], check=True
+        )
+        commands = {
+            "pocl": [str(work / "opencl"), *options.kernels],
+            "warplens": warplens(
+                work, "-q", "--cpu-threads", options.threads, work / "cuda", *options.kernels
+            ),
+        }
+        times = time_kernels(commands, options.threads)
+        ratios = {
+            name: seconds / times["pocl"][name] for name, seconds in times["warplens"].items()
+        }
+        print(f"{host_cpu().name}, {options.threads} threads, --level standard\n")
+        print(f"{'kernel':<16}{'PoCL ms':>10}{'warplens ms':>14}{'ratio':>8}")
+        for name, ratio in ratios.items():
+            pocl, ours = (1000 * times[side][name] for side in commands)
+            print(f"{name:<16}{pocl:10.3f}{ours:14.3f}{ratio:8.2f}")
+        if options.kernels:
+            return 0
+        print()
+        judge("empty launch and synchronise, over PoCL's", ratios.pop("empty"), 10)
+        judge(
+            "kernel time over PoCL's, geometric mean", statistics.geometric_mean(ratios.values()), 3
+        )
+        judge("kernel time over PoCL's, worst", max(ratios.values()), 10)
+        judge("seconds to profile a vector add, cold cache", start_up_seconds(work, cold=True), 1.5)
+        print(f"{'the same, warm cache':<58}{start_up_seconds(work, cold=False):8.2f}")
+        base = peak_mib(work, 10_000, 1)
+        judge(
+            f"memory with 100,000 launches, over 10,000 ({base:.0f} MiB)",
+            peak_mib(work, 100_000, 1) / base,
+            1.1,
+        )
+        base = peak_mib(work, 10, 100_000)
+        judge(
+            f"memory with 10 times the instructions ({base:.0f} MiB)",
+            peak_mib(work, 10, 1_000_000) / base,
+            1.1,
+        )
+    return 0 if all(verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
