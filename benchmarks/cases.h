@@ -51,7 +51,8 @@ template <class Launch> double median_seconds(const Case &item, Launch launch_an
     for (int i = 0; i < item.launches; i++) {
         auto start = std::chrono::steady_clock::now();
         launch_and_wait();
-        times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+        times.push_back(
+            std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     }
     std::sort(times.begin(), times.end());
     return times[times.size() / 2];
@@ -59,7 +60,8 @@ template <class Launch> double median_seconds(const Case &item, Launch launch_an
 
 inline bool is_chosen(const Case &item, int argc, char **argv)
 {
-    return argc == 1 || std::any_of(argv + 1, argv + argc, [&](char *name) { return !strcmp(name, item.name); });
+    return argc == 1 ||
+           std::any_of(argv + 1, argv + argc, [&](char *name) { return !strcmp(name, item.name); });
 }
 
 inline void print_result(const Case &item, double seconds, const std::vector<float> &out)

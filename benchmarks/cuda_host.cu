@@ -1,7 +1,8 @@
 #include "cases.h"
 
 #define KERNEL(name)                                                                               \
-    extern "C" __global__ void name(const float *a, const float *b, const int *index, float *out, int n)
+    extern "C" __global__ void name(const float *a, const float *b, const int *index, float *out,  \
+                                    int n)
 #define AXIS(vector, axis) ((axis) ? (vector).y : (vector).x)
 #define LOCAL_ID(axis) AXIS(threadIdx, axis)
 #define LOCAL_SIZE(axis) AXIS(blockDim, axis)
@@ -32,7 +33,8 @@ int main(int argc, char **argv)
     for (const Case &item : CASES) {
         if (!is_chosen(item, argc, argv))
             continue;
-        dim3 block(item.block[0], item.block[1]), grid(item.threads[0] / block.x, item.threads[1] / block.y);
+        dim3 block(item.block[0], item.block[1]),
+            grid(item.threads[0] / block.x, item.threads[1] / block.y);
         cudaMemset(out, 0, ELEMENTS * sizeof(float));
         double seconds = median_seconds(item, [&] {
             kernels[&item - CASES]<<<grid, block>>>(a, b, index, out, item.n);

@@ -37,7 +37,8 @@ cl_device_id pocl_device()
         char name[256];
         cl_device_id device;
         check(clGetPlatformInfo(platforms[i], CL_PLATFORM_NAME, sizeof name, name, nullptr));
-        if (strstr(name, "Portable") && !clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_CPU, 1, &device, nullptr))
+        if (strstr(name, "Portable") &&
+            !clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_CPU, 1, &device, nullptr))
             return device;
     }
     fprintf(stderr, "PoCL is not installed.\n");
@@ -60,7 +61,8 @@ int main(int argc, char **argv)
     std::vector<float> result(ELEMENTS);
     size_t bytes = ELEMENTS * sizeof(float);
     std::vector<cl_mem> buffers;
-    for (void *data : {(void *)inputs.a.data(), (void *)inputs.b.data(), (void *)inputs.index.data(), (void *)result.data()})
+    for (void *data : {(void *)inputs.a.data(), (void *)inputs.b.data(),
+                       (void *)inputs.index.data(), (void *)result.data()})
         buffers.push_back(clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, bytes, data, nullptr));
     for (const Case &item : CASES) {
         if (!is_chosen(item, argc, argv))
@@ -70,12 +72,15 @@ int main(int argc, char **argv)
             check(clSetKernelArg(kernel, i, sizeof(cl_mem), &buffers[i]));
         check(clSetKernelArg(kernel, 4, sizeof item.n, &item.n));
         float zero = 0;
-        check(clEnqueueFillBuffer(queue, buffers[3], &zero, sizeof zero, 0, bytes, 0, nullptr, nullptr));
+        check(clEnqueueFillBuffer(queue, buffers[3], &zero, sizeof zero, 0, bytes, 0, nullptr,
+                                  nullptr));
         double seconds = median_seconds(item, [&] {
-            check(clEnqueueNDRangeKernel(queue, kernel, 2, nullptr, item.threads, item.block, 0, nullptr, nullptr));
+            check(clEnqueueNDRangeKernel(queue, kernel, 2, nullptr, item.threads, item.block, 0,
+                                         nullptr, nullptr));
             check(clFinish(queue));
         });
-        check(clEnqueueReadBuffer(queue, buffers[3], CL_TRUE, 0, bytes, result.data(), 0, nullptr, nullptr));
+        check(clEnqueueReadBuffer(queue, buffers[3], CL_TRUE, 0, bytes, result.data(), 0, nullptr,
+                                  nullptr));
         print_result(item, seconds, result);
     }
 }

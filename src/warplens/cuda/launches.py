@@ -99,7 +99,7 @@ def _select(call: Call, function: Function) -> tuple[bool, bool]:
     with device.loading:
         place = device.board.count_matching_launch() - filters.launch_skip
     limits = [limit for limit in (filters.launch_count, filters.stop_after) if limit is not None]
-    measured = 0 <= place and all(place < limit for limit in limits)
+    measured = place >= 0 and all(place < limit for limit in limits)
     return measured, measured and place + 1 == filters.stop_after
 
 

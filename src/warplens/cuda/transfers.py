@@ -9,7 +9,7 @@ from math import prod
 from warplens.cuda.call import Call
 from warplens.cuda.commands import Box, CopyCommand, FillCommand
 from warplens.cuda.device import Device
-from warplens.cuda.status import require
+from warplens.cuda.status import CudaError, require
 from warplens.cuda.streams import Stream, Task
 from warplens.engine.launch import Dim3
 
@@ -36,8 +36,8 @@ def _side(device: Device, box: Box, extent: Dim3, claimed_device: bool | None) -
         require(not claimed_device or device_view(device, box.address))
         return "host"
     allocation = device.memory.find(box.address, box.span(extent))
-    require(allocation)
-    assert allocation is not None
+    if allocation is None:
+        raise CudaError("InvalidValue")
     if allocation.kind == "managed":
         return "host" if claimed_device is False else "device"
     return "host" if allocation.kind in ("pinned", "registered") else "device"
@@ -99,7 +99,8 @@ def _copy(device: Device, target: Box, source: Box, extent: Dim3) -> None:
 
 def submit_fill(call: Call, stream: Stream, command: FillCommand) -> None:
     target = _seen(call.device, command.target, command.extent)
-    require(target)
+    if target is None:
+        raise CudaError("InvalidValue")
     task = Task(partial(_fill, target, command), brief=prod(command.extent) < _BRIEF_BYTES)
     call.device.scheduler.submit(stream, task)
 

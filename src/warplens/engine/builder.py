@@ -15,9 +15,14 @@ from warplens.engine.abi import LANES
 
 _FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
 _FOLDS: dict[str, Callable[[int, int], int]] = {
-    **{"add": operator.add, "sub": operator.sub, "mul": operator.mul},
-    **{"and": operator.and_, "or": operator.or_, "xor": operator.xor},
-    **{"shl": operator.lshift, "lshr": operator.rshift},
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "shl": operator.lshift,
+    "lshr": operator.rshift,
 }
 METADATA = '!0 = !{!"branch_weights", i32 2000, i32 1}\n!1 = !{}'
 

@@ -39,6 +39,8 @@ class _Function:
         self.builder = self.warp.builder
         self.registers = RegisterFile(self.builder, schedule.slots, self.warp.row)
         self.places: dict[int, Value] = {}
+        # The scalar condition and the lanes of the two-way branch that was just generated.
+        self.decision: tuple[Value, Value] | None = None
         self.rounds = {
             schedule.graph.nodes[latch].successors[0]: self.builder.variable("i32")
             for latch in schedule.polling_latches
@@ -188,8 +190,6 @@ class _Function:
         if len(routes) == 2 and op.guard and not op.guard.lanes and op.instruction.opcode != "brx":
             self.decision = op.guard, op.active
         return routes
-
-    decision: tuple[Value, Value] | None = None
 
     def _leave(self, index: int, routes: Routes) -> None:
         builder, schedule = self.builder, self.schedule

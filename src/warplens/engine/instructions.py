@@ -15,7 +15,7 @@ def lower_instruction(op: Operation, shape: Shape) -> None:
     """`shape` is what the analysis found for the results."""
     semantics = find_semantics(op.instruction)
     if not isinstance(shape, shapes.Varying) and isa.instruction_class(op.instruction) != "warp":
-        varying = {
+        varying: dict[Operand, Held] = {
             operand: held
             for operand in isa.sources(op.instruction)
             if isinstance(operand, Register | Special)

@@ -82,7 +82,8 @@ def _nonempty_groups(mask: Value, size: int) -> Value:
 
 def _count(request: Request, sectors: Sectors) -> None:
     """Runs the probes of an access that has lanes and no bank conflicts."""
-    builder, known = request.op.builder, {}
+    builder = request.op.builder
+    known: dict[Fact, Value] = {}
 
     def fact(seen: Observe) -> Value:
         if seen.fact is Fact.ACCESSING:

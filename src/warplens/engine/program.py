@@ -7,10 +7,12 @@ from array import array
 from functools import cached_property
 
 from warplens.engine import cache, compiler
+from warplens.engine.control import CONTROL_OPCODES
 from warplens.engine.layout import function_address, lay_out_kernel
 from warplens.engine.lowering import Structure, lower_kernel
 from warplens.engine.memory import Allocation, DeviceMemory
 from warplens.engine.operation import literal_bits
+from warplens.engine.semantics import find_semantics
 from warplens.engine.warp import Variant
 from warplens.probes.ir import Plan
 from warplens.probes.levels import plan_level
@@ -106,6 +108,9 @@ class LoadedKernel:
 
     def plan(self, level: str | None) -> Plan:
         if level not in self._plans:
+            for instruction in self.kernel.instructions:
+                if instruction.opcode not in CONTROL_OPCODES:
+                    find_semantics(instruction)  # Refuses the kernel before any work is spent.
             self._plans[level] = plan_level(self.kernel, level)
         return self._plans[level]
 

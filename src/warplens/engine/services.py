@@ -112,10 +112,9 @@ class Services:
         claim, file, function = (thread.string(thread.argument(i)) for i in (0, 1, 3))
         linear, (width, height, _) = thread.warp.id * LANES + thread.lane, self.block
         position = linear % width, linear // width % height, linear // width // height
-        text = b"%s:%d: %s: block: [%d,%d,%d], thread: [%d,%d,%d] Assertion `%s` failed.\n" % (
-            *(file, thread.argument(2) & 0xFFFF_FFFF, function),
-            *(*thread.warp.ctaid, *position, claim),
-        )
+        place = b"%s:%d: %s" % (file, thread.argument(2) & 0xFFFF_FFFF, function)
+        culprit = b"block: [%d,%d,%d], thread: [%d,%d,%d]" % (*thread.warp.ctaid, *position)
+        text = b"%s: %s Assertion `%s` failed.\n" % (place, culprit, claim)
         self.errors.append((thread.warp.block_index, text))
         return 0
 

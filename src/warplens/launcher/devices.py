@@ -31,6 +31,7 @@ class Devices:
         self.slots: dict[int, int] = {}
         self.started = 0
         self.finished_launches = 0
+        self.lost: Problem | None = None
 
     def prepare(self) -> None:
         """Loads the engine once, while the program starts, so that each device is just a fork."""
@@ -108,5 +109,3 @@ class Devices:
             self.lost = Problem("unsupported", "the rest of the profile", reason)
             self.problems.problem(self.lost)
         self.board.clear(slot)
-
-    lost: Problem | None = None

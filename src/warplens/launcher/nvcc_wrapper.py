@@ -19,7 +19,7 @@ def added_flags(arguments: list[str]) -> list[str]:
     # By default, and with -arch alone, nvcc keeps the PTX. Only an explicit code list drops it.
     targets = re.findall(r"\bcompute_(\d+[af]?)", text) or ["80"]
     explicit = re.search(r"\bcode[= ]|(arch|architecture)[= ]native", text)
-    has_ptx = re.search(r"\bcode[= ]\S*compute_", text)
+    has_ptx = re.search(r"(?:,|(?:^| )-|gpu-)code[= ]\S*compute_", text)
     single = re.search(r"(^| )--?(ptx|cubin|optix-ir)\b", text)
     if explicit and not has_ptx and not single:
         target = min(targets, key=lambda name: int(name.rstrip("af")))

@@ -62,6 +62,7 @@ class Supervisor:
         self.how = "exited"
         self.kill_at = math.inf
         self.check_kernels_at = math.inf
+        self.stuck: list[tuple[int, bytes]] = []
         self.timeout_at = self.started + (job.timeout or math.inf)
         self.progress_at = math.inf if job.quiet else self.started + _FIRST_PROGRESS_SECONDS
 
@@ -129,8 +130,6 @@ class Supervisor:
         if number % FROM_TERMINAL in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             self.check_kernels_at = min(self.check_kernels_at, time.monotonic() + _GRACE_SECONDS)
             self.stuck = [(s.launches, s.kernel) for s in self.devices.statuses() if s.kernel]
-
-    stuck: list[tuple[int, bytes]]
 
     def _keep_time(self) -> None:
         now = time.monotonic()

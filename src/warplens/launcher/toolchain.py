@@ -77,7 +77,7 @@ def find_nvcc() -> Path | None:
     for candidate in ("nvcc", *(f"{home}/bin/nvcc" for home in homes)):
         if found := shutil.which(candidate):
             return Path(found).absolute()
-    for directory in (*sys.path, _in_cache("nvcc", _pinned_wheels())):
+    for directory in (*sys.path, str(_in_cache("nvcc", _pinned_wheels()))):
         if (Path(directory) / _WHEEL_TOOLKIT / "bin/nvcc").exists():
             return _as_toolkit(Path(directory).absolute() / _WHEEL_TOOLKIT)
     return None

@@ -159,7 +159,6 @@ def with_ratios(sums: Mapping[str, int]) -> dict[str, int | float]:
     for name, metric in METRICS.items():
         if name in sums:
             values[name] = sums[name]
-        elif metric.denominator and all(n in sums for n in metric.numerator + metric.denominator):
-            if below := sum(sums[part] for part in metric.denominator):
-                values[name] = sum(sums[part] for part in metric.numerator) / (metric.scale * below)
+        elif below := sum(sums.get(part, 0) for part in metric.denominator):
+            values[name] = sum(sums[part] for part in metric.numerator) / (metric.scale * below)
     return values

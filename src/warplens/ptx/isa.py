@@ -40,7 +40,9 @@ _CLASSES = {
 _CLASS_OF = {opcode: name for name, opcodes in _CLASSES.items() for opcode in opcodes.split()}
 _FLOAT_CLASS = {
     **dict.fromkeys(("f16", "f16x2", "bf16", "bf16x2"), "fp16"),
-    **{"f32": "fp32", "f32x2": "fp32", "f64": "fp64"},
+    "f32": "fp32",
+    "f32x2": "fp32",
+    "f64": "fp64",
 }
 _NO_RESULT = frozenset(
     [

@@ -5,10 +5,13 @@ from __future__ import annotations
 import heapq
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from warplens.ptx.graph import Graph, Node
 from warplens.ptx.syntax import PtxError
 from warplens.ptx.tokens import MAX_NESTING
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +22,7 @@ class Loop:
     latch: int
 
 
-def reachable(starts: Iterable[int], successors: Callable[[int], Iterable[int]]) -> set[int]:
+def reachable(starts: Iterable[T], successors: Callable[[T], Iterable[T]]) -> set[T]:
     seen = set(starts)
     stack = list(seen)
     while stack:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from warplens.ptx import isa
 from warplens.ptx.syntax import TYPE_BITS, Address, Group, Instruction, Integer, Operand
 
+_SOURCE_COUNTS = {"mov": 1, "cvta": 1, "cvt": 1, "neg": 1, "not": 1, "mad": 3}
 INTEGER_TYPES = frozenset(("b32", "s32", "u32", "b64", "s64", "u64"))
 
 
@@ -196,6 +197,8 @@ def integer_shape(instruction: Instruction, shapes: list[Shape]) -> Shape | None
         return None
     if any(isinstance(operand, Group | Address) for operand in operands):
         return None
+    if len(shapes) != _SOURCE_COUNTS.get(opcode, 2):
+        return None
     bits = TYPE_BITS[types[-1]]
     wide = instruction.has("wide")
     width = {getattr(operand, "type", None) for operand in operands} - {None, "pred"}
@@ -223,7 +226,7 @@ def integer_shape(instruction: Instruction, shapes: list[Shape]) -> Shape | None
         a, b = (_extend(s, types[0] == "s32") if wide else s for s in shapes[:2])
         product = _multiply(a, b, 64 if wide else bits)
         return product if opcode == "mul" else _add(product, shapes[2], 64 if wide else bits)
-    if len(operands) != 3 or not isinstance(literal := operands[2], Integer):
+    if not isinstance(literal := operands[-1], Integer):
         return None
     if opcode == "shl" and 0 <= literal.value < bits:
         return _multiply(shapes[0], constant(1 << literal.value), bits)

@@ -12,7 +12,8 @@ _ORDERS = ("eq", "ne", "lt", "le", "gt", "ge")
 _FLOAT_TESTS = {
     **{order: f"o{order}" for order in _ORDERS},
     **{f"{order}u": f"u{order}" for order in _ORDERS},
-    **{"num": "ord", "nan": "uno"},
+    "num": "ord",
+    "nan": "uno",
 }
 _UNSIGNED_TESTS = {"lo": "ult", "ls": "ule", "hi": "ugt", "hs": "uge"}
 _TYPES = f"{BITS} {INTEGERS} {FLOATS} {HALVES}"

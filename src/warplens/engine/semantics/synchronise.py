@@ -26,7 +26,7 @@ def block_barrier(op: Operation) -> Value | None:
     else:
         enabled, first, slot = op.enabled, op.first_lane(), builder.variable("i64")
         counts = [
-            (m).intrinsic("ctpop") if reduces else 0 for m in (enabled & to_mask(vote), enabled)
+            m.intrinsic("ctpop") if reduces else 0 for m in (enabled & to_mask(vote), enabled)
         ]
         with builder.when(enabled.compare("ne", 0) if op.guard else builder.constant(1, "i1")):
             arguments = op.site, name.lane(first), threads.lane(first), waits, *counts

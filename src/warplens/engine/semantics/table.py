@@ -70,6 +70,5 @@ def _find(opcode: str, modifiers: tuple[str, ...]) -> Semantics | None:
 def find_semantics(instruction: Instruction) -> Semantics:
     semantics = _find(instruction.opcode, instruction.modifiers)
     if semantics is None:
-        message = f"the instruction {instruction.mnemonic} is not supported"
-        raise PtxError(message, instruction.line)
+        raise PtxError(f"the instruction {instruction.mnemonic} is not supported").at(instruction)
     return semantics

@@ -1,0 +1,63 @@
+"""The verbs that compile, on a machine whose only nvcc is that of NVIDIA's wheels."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness.programs import PROGRAMS, profile, warplens
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def bare(tmp_path_factory):
+    """An environment with every program of this machine except nvcc."""
+    tools = tmp_path_factory.mktemp("tools")
+    for directory in ("/usr/bin", Path(shutil.which("cmake")).parent):
+        for path in Path(directory).iterdir():
+            if path.name != "nvcc" and not (tools / path.name).is_symlink():
+                (tools / path.name).symlink_to(path)
+    kept = {name: value for name, value in os.environ.items() if "CUDA" not in name.upper()}
+    return {**kept, "PATH": str(tools)}
+
+
+def test_the_demo_shows_what_each_transpose_wastes(bare):
+    result = warplens("demo", env=bare)
+    assert result.returncode == 0 and "0 wrong elements" in result.stdout
+    assert f"{1024 * 32 * 31:,} bank conflicts" in result.stderr
+
+
+def test_doctor_says_what_is_missing(bare):
+    healthy = warplens("doctor", env=bare)
+    assert healthy.returncode == 0 and all(
+        line.startswith("ok") for line in healthy.stdout.splitlines()
+    )
+    assert "apt install g++" in warplens("doctor", env={**bare, "PATH": ""}).stdout
+
+
+def test_make_gives_a_profilable_program_even_if_it_drops_ptx_and_strips(bare):
+    Path("Makefile").write_text(
+        f"app:\n\tnvcc -gencode arch=compute_86,code=sm_86 {PROGRAMS}/small.cu -o app\n\tstrip app\n"
+    )
+    assert warplens("build", "--", "make", env=bare).returncode == 0
+    run = profile("./app", env=bare)
+    assert run.report["ptx_targets"] == ["sm_86"] and "small.cu:" in run.stderr
+
+
+def test_cmake_finds_the_compiler_and_keeps_using_it(bare):
+    Path("CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.18)\nset(CMAKE_CUDA_ARCHITECTURES 80-real)\n"
+        f"project(app CUDA CXX)\nadd_executable(app {PROGRAMS}/small.cu)\n"
+    )
+    configured = warplens("build", "--", "cmake", "-B", "out", env=bare)
+    assert configured.returncode == 0, configured.stderr
+    subprocess.run(["cmake", "--build", "out"], env=bare, check=True)
+    assert "small.cu:" in profile("out/app", env=bare).stderr
+
+
+def test_a_compile_error_shows_the_compilers_message(bare):
+    Path("broken.cu").write_text("int main() { return undeclared; }")
+    result = warplens("run", "broken.cu", env=bare)
+    assert result.returncode == 126 and "undeclared" in result.stderr

@@ -1,0 +1,22 @@
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <string>
+#include <vector>
+
+#define CHECK(claim)                                                                               \
+    do {                                                                                           \
+        if (!(claim)) {                                                                            \
+            printf("%s:%d: not true: %s\n", __FILE__, __LINE__, #claim);                           \
+            exit(1);                                                                               \
+        }                                                                                          \
+    } while (0)
+#define OK(call) CHECK((call) == 0)
+
+template <class T> T *managed(size_t count)
+{
+    T *pointer;
+    OK(cudaMallocManaged(&pointer, count * sizeof(T)));
+    memset(pointer, 0, count * sizeof(T));
+    return pointer;
+}
