@@ -24,6 +24,11 @@ WL_INLINE uint32_t region_of(const struct wl_launch *launch, uint64_t address)
     return granule < WL_GRANULES ? launch->regions[granule] : 0;
 }
 
+bool wl_is_device_memory(const struct wl_launch *launch, uint64_t address)
+{
+    return region_of(launch, address);
+}
+
 static bool is_allocated(const struct wl_launch *launch, uint64_t address, uint64_t width)
 {
     uint64_t low = 0, high = launch->allocation_count;
@@ -311,18 +316,20 @@ WL_API struct wl_traffic wl_access(struct wl_warp *warp, struct wl_form form, ui
     return tally.traffic;
 }
 
-/* Copies from a lane's generic address, for Python. Returns how many bytes were readable. */
-WL_API uint64_t wl_peek(struct wl_warp *warp, uint32_t lane, uint64_t address, uint64_t size,
-                        uint8_t *bytes)
+/* Copies from or to a lane's generic address, for Python. Returns how many bytes were valid. */
+WL_API uint64_t wl_transfer(struct wl_warp *warp, uint32_t lane, uint64_t address, uint64_t size,
+                            uint8_t *bytes, bool store)
 {
     enum wl_space space = resolve(warp->launch, address);
     if (is_window(space))
         address -= WL_WINDOW(space);
     uint64_t done = 0;
-    for (; done < size && is_valid(warp->launch, space, address, 1); done++, address++)
-        bytes[done] = space == WL_LOCAL    ? *local_byte(warp, lane, address)
-                      : space == WL_SHARED ? warp->shared[address]
-                      : space == WL_PARAM  ? warp->launch->parameters[address]
-                                           : *(uint8_t *)address;
+    for (; done < size && is_valid(warp->launch, space, address, 1); done++, address++) {
+        uint8_t *memory = space == WL_LOCAL    ? local_byte(warp, lane, address)
+                          : space == WL_SHARED ? warp->shared + address
+                          : space == WL_PARAM  ? warp->launch->parameters + address
+                                               : (uint8_t *)address;
+        *(store ? memory : bytes + done) = store ? bytes[done] : *memory;
+    }
     return done;
 }

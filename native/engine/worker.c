@@ -14,7 +14,8 @@
 #define BARRIERS 16
 #define PAGE 4096
 #define MAX_RESIDENT_WARPS 16384
-#define STACK_RESERVE (32 * 1024)
+/* For the run-time support's own frames, of which a matrix product's is the largest. */
+#define STACK_RESERVE (128 * 1024)
 /* Row-wide accesses that start inside shared memory may end this far beyond it. */
 #define SHARED_SLACK 1024
 

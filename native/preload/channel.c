@@ -1,6 +1,7 @@
 #define _GNU_SOURCE
 #include "channel.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
@@ -33,6 +34,7 @@ enum action_kind {
     START_CALLBACK_THREAD,
     FLUSH,       /* answered with one byte */
     SHARE_PAGES, /* host address, size, alias; answered with one byte, 1 for success */
+    DRIVER_ADDRESS, /* the payload names a function of the stand-in; answered with its address */
 };
 
 struct action {
@@ -217,6 +219,10 @@ static void act(struct channel *channel, const struct wl_entry *entry, uint64_t 
     case FLUSH:
         fflush(NULL);
         append(&channel->out, "", 1);
+        break;
+    case DRIVER_ADDRESS:
+        address = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), payload);
+        append(&channel->out, &address, sizeof address);
         break;
     case SHARE_PAGES:
         append(&channel->out, &(char){wl_share_pages(values[0], values[1], values[2])}, 1);

@@ -149,6 +149,11 @@ def test_a_kernel_without_ptx_is_named(build):
     assert not run.report["complete"]
 
 
+def test_ptx_is_recovered_from_a_cubin_with_line_information(build):
+    cubin = profile(build("small.cu", "-gencode=arch=compute_80,code=sm_80", "-lineinfo"))
+    assert cubin.report["totals"] == profile(build("small.cu", "-arch=compute_80")).report["totals"]
+
+
 def test_a_fully_static_program_is_refused(tmp_path):
     subprocess.run(
         ["gcc", "-static", "-xc", "-", "-o", "static"], input=b"int main(){}", check=True

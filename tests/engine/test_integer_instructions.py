@@ -167,6 +167,40 @@ def logic():
         )
 
 
+def video():
+    def join(values, size):
+        return sum(value % 2**size << size * i for i, value in enumerate(values))
+
+    for t in ("s32", "u32"):
+        three = "u32 u32 u32"
+
+        def pairs(a, b, size, t=t):
+            return zip(parts(a, size, t), parts(b, size, t), strict=True)
+
+        yield f"vsub.{t}.{t}.{t}.add", t, f"{t} {t} {t}", lambda a, b, c: a - b + c
+        yield f"vadd.{t}.{t}.{t}.sat", t, f"{t} {t}", lambda a, b, t=t: clamp(a + b, t)
+        yield (
+            f"vabsdiff4.u32.{t}.{t}.add",
+            "u32",
+            three,
+            lambda a, b, c, f=pairs: c + sum(abs(x - y) for x, y in f(a, b, 8)),
+        )
+        yield (
+            f"vadd2.{t}.{t}.{t}.sat",
+            "u32",
+            three,
+            lambda a, b, c, f=pairs, t=t: join(
+                [clamp(x + y, f"{t[0]}16") for x, y in f(a, b, 16)], 16
+            ),
+        )
+        yield (
+            f"vset4.{t}.{t}.lt",
+            "u32",
+            three,
+            lambda a, b, c, f=pairs: join([x < y for x, y in f(a, b, 8)], 8),
+        )
+
+
 def comparisons():
     for t in ("s16", "u32", "s32", "u64", "s64"):
         for name, test in TESTS.items():
@@ -199,7 +233,7 @@ def conversions():
 
 
 @pytest.mark.parametrize(
-    "case", [*arithmetic(), *logic(), *comparisons(), *conversions()], ids=lambda c: c[0]
+    "case", [*arithmetic(), *logic(), *video(), *comparisons(), *conversions()], ids=lambda c: c[0]
 )
 def test_result_is_the_isas(engine, case):
     check(engine, *case)

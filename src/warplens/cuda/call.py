@@ -24,7 +24,7 @@ class ThreadState:
     last_error: int = 0
     streams: dict[int, Stream] = field(default_factory=dict)
     contexts: list[int] = field(default_factory=list)
-    ranges: list[str] = field(default_factory=list)
+    ranges: list[tuple[int, str]] = field(default_factory=list)
     capture_mode: int = 0
 
 
@@ -34,6 +34,11 @@ class Call:
     client: Client
     thread: ThreadState
     request: Request
+
+    @property
+    def ranges(self) -> list[str]:
+        """The NVTX ranges around this call, outermost first."""
+        return [*self.device.ranges.values(), *(name for _, name in self.thread.ranges)]
 
     def put(self, address: int, code: str, *values: object) -> None:
         """Writes through an output pointer, which must not be null."""

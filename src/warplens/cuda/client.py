@@ -28,6 +28,7 @@ class _Action(IntEnum):
     START_CALLBACK_THREAD = 8
     FLUSH = 9
     SHARE_PAGES = 10
+    DRIVER_ADDRESS = 11
 
 
 class Request(NamedTuple):
@@ -120,6 +121,10 @@ class Client:
     def flush_streams(self) -> None:
         self._act(_Action.FLUSH)
         self._answer(1)
+
+    def driver_address(self, symbol: str) -> int:
+        self._act(_Action.DRIVER_ADDRESS, payload=f"{symbol}\0".encode())
+        return int.from_bytes(self._answer(8), "little")
 
     def share_pages(self, host: int, size: int, alias: int) -> bool:
         self._act(_Action.SHARE_PAGES, host, size, alias)

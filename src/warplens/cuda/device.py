@@ -55,7 +55,10 @@ class Registration:
 class Device:
     """With `--devices N` all N share this state, as GPUs with peer access share addresses."""
 
-    def __init__(self, settings: Settings, board: Board, slot: int, recorder: Recorder) -> None:
+    def __init__(
+        self, settings: Settings, board: Board, slot: int, recorder: Recorder, client_pid: int
+    ) -> None:
+        self.client_pid = client_pid
         self.settings = settings
         self.gpu = settings.gpu
         self.board = board
@@ -82,6 +85,7 @@ class Device:
         self.shared_pages: dict[int, tuple[Allocation, int]] = {}
         self.limits: dict[int, int] = {}
         self.flags = 0
+        self.ranges: dict[int, str] = {}
         self.peers: set[tuple[int, int]] = set()
         self.profiling = not settings.filters.wait_for_start
         self.callbacks: queue.SimpleQueue[tuple[HostCommand, threading.Event]] | None = None

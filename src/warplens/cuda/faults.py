@@ -9,7 +9,7 @@ from warplens.engine.layout import SHARED_START
 from warplens.engine.memory import DeviceMemory
 
 _FAULTS = {
-    FaultKind.WILD_ADDRESS: ("IllegalAddress", "A device function was given an invalid address"),
+    FaultKind.WILD_ADDRESS: ("IllegalAddress", "An invalid pointer, texture or surface was used"),
     FaultKind.MISALIGNED: ("MisalignedAddress", ""),
     FaultKind.TRAP: ("LaunchFailure", "A trap instruction ran"),
     FaultKind.ASSERTION: ("Assert", "An assertion failed"),

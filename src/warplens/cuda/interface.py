@@ -29,6 +29,18 @@ def enum_names(version: int, enum: str) -> dict[int, str]:
     return {value: name for name, value in reversed(enum_values(version, enum).items())}
 
 
+def driver_symbol(name: str, version: int, per_thread: bool) -> str | None:
+    """The exported function that a driver call's name meant in some version of CUDA."""
+    history = _model(DRIVER)["history"].get(name, "").split()
+    symbols = [
+        symbol for since, symbol in (item.split(":") for item in history) if int(since) <= version
+    ]
+    fitting = [
+        symbol for symbol in symbols if per_thread or not symbol.endswith(("_ptsz", "_ptds"))
+    ]
+    return str(fitting[-1]) if fitting else None
+
+
 @dataclass(frozen=True)
 class Struct:
     """`fields` maps a dotted path to an offset and a format of the struct module."""

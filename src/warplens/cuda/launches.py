@@ -1,8 +1,7 @@
-"""Kernel launches: checking them as CUDA does, choosing which to measure, running and recording."""
+"""Kernel launches: checking them as CUDA does, and choosing which to measure."""
 
 from __future__ import annotations
 
-import os
 import threading
 from functools import partial
 from math import prod
@@ -10,18 +9,14 @@ from math import prod
 from warplens.cuda import properties
 from warplens.cuda.call import Call
 from warplens.cuda.commands import KernelCommand
-from warplens.cuda.device import Device
-from warplens.cuda.faults import explain
-from warplens.cuda.modules import Function, unrunnable
-from warplens.cuda.names import demangle, short_name
+from warplens.cuda.execution import Origin, prepare_launch, run_launch
+from warplens.cuda.modules import Function
 from warplens.cuda.session import compile_pattern
 from warplens.cuda.status import require
 from warplens.cuda.streams import Stream, Task
-from warplens.engine.abi import FaultKind
-from warplens.engine.launch import Dim3, Executor, Launch, Outcome
+from warplens.engine.launch import Dim3, Launch
 from warplens.engine.program import LoadedKernel
-from warplens.profile.log import STATUSES, LaunchRecord, Problem
-from warplens.ptx.syntax import PtxError, lay_out
+from warplens.ptx.syntax import lay_out
 
 _BRIEF_NS = 200_000
 
@@ -92,7 +87,7 @@ def _select(call: Call, function: Function) -> tuple[bool, bool]:
         function.selected = filters.matches(function.symbol)
     if not function.selected or not device.profiling:
         return False, False
-    if filters.range and not any(map(compile_pattern(filters.range).search, call.thread.ranges)):
+    if filters.range and not any(map(compile_pattern(filters.range).search, call.ranges)):
         return False, False
     if not filters.counts_launches:
         return True, False
@@ -121,90 +116,15 @@ def submit_kernel(call: Call, stream: Stream, command: KernelCommand) -> None:
         device.gpu.multiprocessors,
         device.settings.check_memory,
     )
-    if not launch.is_compiled:
-        _compile(device, launch)
-    record = LaunchRecord(
-        number,
-        stream.number,
-        0,
-        0,
-        device.recorder.kernel_number(kernel),
-        device.recorder.range_number("/".join(call.thread.ranges)),
-        *command.grid,
-        *command.block,
-        command.dynamic_shared,
-        0,
-        stream.device,
-        STATUSES.index("measured" if measured else "skipped"),
-    )
+    prepare_launch(device, launch)
+    origin = Origin(stream, device.recorder.range_number("/".join(call.ranges)))
     threads, duration = function.recent
     brief = launch.threads <= threads and duration < _BRIEF_NS and not kernel.needs.polls
-    task = Task(partial(_run, device, function, launch, record), kernel.needs.polls, brief)
-    device.unfinished_launches.add(number)
+    task = Task(partial(run_launch, device, function, launch, origin), kernel.needs.polls, brief)
+    device.unfinished_launches.add(launch.grid_id)
     device.scheduler.submit(stream, task)
     if last:
         call.synchronise()
         call.client.flush_streams()
         device.board.request_stop()
         threading.Event().wait()
-
-
-def _compile(device: Device, launch: Launch) -> None:
-    symbol = launch.kernel.kernel.entry.name
-    with device.loading:
-        running = device.status.kernel
-        device.status.kernel, device.status.compiling = short_name(symbol).encode()[:255], True
-        try:
-            launch.compile()
-        except PtxError as error:
-            raise unrunnable(demangle(symbol), error, launch.kernel.kernel.module) from None
-        finally:
-            device.status.kernel, device.status.compiling = (
-                running * bool(device.status.blocks),
-                False,
-            )
-
-
-def _execute(device: Device, launch: Launch, threads: int) -> Outcome:
-    try:
-        executor = device.executors.pop()
-    except IndexError:
-        executor = Executor(device.heap, device.progress_address)
-    outcome = executor.run(launch, threads)
-    device.executors.append(executor)
-    return outcome
-
-
-def _run(device: Device, function: Function, launch: Launch, record: LaunchRecord) -> None:
-    if device.fault:
-        device.unfinished_launches.discard(record.launch)
-        return  # As on a GPU, nothing runs after a fault.
-    status, writer = device.status, device.recorder.writer
-    status.kernel, status.blocks = short_name(function.symbol).encode()[:255], prod(launch.grid)
-    threads = device.board.begin(device.slot, device.settings.cpu_threads)
-    outcome = _execute(device, launch, threads)
-    device.board.end(device.slot)
-    duration = outcome.end_ns - outcome.start_ns
-    function.recent = launch.threads, duration
-    record = record._replace(start_ns=outcome.start_ns, duration_ns=duration, cpu_threads=threads)
-    for descriptor, text in ((1, outcome.output), (2, outcome.errors)):
-        if text:
-            device.output.put((descriptor, text))
-    if outcome.fault is None:
-        writer.launch(record, outcome.counters.tobytes())
-    else:
-        writer.launch(record._replace(status=STATUSES.index("failed")), b"")
-        if outcome.fault.kind is FaultKind.HOST_EXHAUSTED:
-            kind, error = "unsupported", "LaunchOutOfResources"
-            reason = (
-                "There was not enough memory to run it. Raise `ulimit -v`, or lower --cpu-threads."
-            )
-        else:
-            kind, (error, reason) = "fault", explain(launch, outcome, device.memory)
-        writer.problem(Problem(kind, demangle(function.symbol), reason))
-        device.fault = error
-    device.unfinished_launches.discard(record.launch)
-    status.launches += 1
-    status.kernel, status.blocks = b"", 0
-    if writer.failure:
-        status.write_error = writer.failure.errno or os.EX_IOERR

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from warplens.cuda import fatbin
 from warplens.cuda.client import Client
 from warplens.cuda.fatbin import FatbinError
+from warplens.cuda.images import NoPtxError
 from warplens.cuda.names import demangle
 from warplens.cuda.recorder import user_location
 from warplens.cuda.status import CudaError, UnsupportedError
@@ -24,27 +24,6 @@ NO_PTX = (
 )
 
 
-class NoPtxError(Exception):
-    pass
-
-
-def decode_ptx(image: bytes) -> str:
-    return image.partition(b"\0")[0].decode(errors="surrogateescape")
-
-
-def ptx_in_fatbin(read: fatbin.Reader, address: int, capability: int) -> list[str]:
-    """The PTX of a fatbin or its wrapper: several modules if they were linked on the device."""
-    whole, parts = fatbin.unwrap(read, address)
-    texts = []
-    for part in parts or [whole]:
-        images = list(fatbin.list_images(read, part))
-        if image := fatbin.choose(images, fatbin.PTX, capability):
-            texts.append(decode_ptx(image.load(read)))
-    if not texts:
-        raise NoPtxError
-    return texts
-
-
 @dataclass(eq=False)
 class Module:
     """Each device has its own copy of the module's variables, as on real GPUs."""
@@ -55,15 +34,19 @@ class Module:
     _parsed: syntax.Module | None = None
     _loaded: dict[int, LoadedModule] = field(default_factory=dict)
 
+    def texts(self, client: Client, subject: str) -> list[str]:
+        try:
+            return self.fetch(client)
+        except NoPtxError:
+            raise UnsupportedError(subject, NO_PTX, "NoKernelImageForDevice") from None
+        except FatbinError as error:
+            reason = f"Its fatbin cannot be read: {error}. Rebuild the program."
+            raise UnsupportedError(subject, reason, "InvalidKernelImage") from None
+
     def parsed(self, client: Client, subject: str) -> syntax.Module:
         if self._parsed is None:
             try:
-                self._parsed = link([parse(text) for text in self.fetch(client)])
-            except NoPtxError:
-                raise UnsupportedError(subject, NO_PTX, "NoKernelImageForDevice") from None
-            except FatbinError as error:
-                reason = f"Its fatbin cannot be read: {error}. Rebuild the program."
-                raise UnsupportedError(subject, reason, "InvalidKernelImage") from None
+                self._parsed = link([parse(text) for text in self.texts(client, subject)])
             except PtxError as error:
                 raise unrunnable(subject, error) from None
         return self._parsed

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 from functools import cache
 
+from warplens.profile.names import without_parameters, without_template
+
 
 @cache
 def demangle(symbol: str) -> str:
@@ -20,22 +22,13 @@ def demangle(symbol: str) -> str:
     return name
 
 
-def _without_last_group(name: str, opening: str, closing: str) -> str:
-    depth = 0
-    for position in reversed(range(len(name) if name.endswith(closing) else 0)):
-        depth += (name[position] == closing) - (name[position] == opening)
-        if depth == 0:
-            return name[:position]
-    return name
-
-
 @cache
 def short_name(symbol: str) -> str:
     """The name without its return type and parameters."""
-    return _without_last_group(demangle(symbol), "(", ")").removeprefix("void ")
+    return without_parameters(demangle(symbol))
 
 
 def name_forms(symbol: str) -> set[str]:
     """Every name by which a pattern may choose the kernel."""
-    plain = _without_last_group(short_name(symbol), "<", ">")
+    plain = without_template(short_name(symbol))
     return {symbol, demangle(symbol), short_name(symbol), plain, plain.rpartition("::")[2]}

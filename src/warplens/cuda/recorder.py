@@ -47,11 +47,10 @@ def site_locations(kernel: Kernel) -> list[Location | None]:
 
 def user_location(location: Location, files: dict[int, str]) -> Location:
     """The innermost place in the user's own code: `atomicAdd` is reported where it was called."""
-    while location.inlined_at and (
-        not location.line or _VENDOR_FILE.search(files.get(location.file, ""))
-    ):
-        location = location.inlined_at
-    return location
+    frame: Location | None = location
+    while frame and (not frame.line or _VENDOR_FILE.search(files.get(frame.file, ""))):
+        frame = frame.inlined_at
+    return frame or location
 
 
 def describe_site(kernel: Kernel, site: int) -> str:

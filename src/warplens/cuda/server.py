@@ -34,7 +34,7 @@ def serve(
         command = shlex.join(map(os.fsdecode, arguments))
     writer.write(Kind.PROCESS, {"pid": pid, "command": command})
     try:
-        device = Device(settings, board, slot, Recorder(writer, settings.level))
+        device = Device(settings, board, slot, Recorder(writer, settings.level), pid)
         _hand_over_memory(control, device)
     except WarplensError as error:
         writer.problem(Problem("unsupported", "the device", str(error)))

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import struct
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from warplens.cuda.commands import Box
 from warplens.engine.launch import Dim3
 
 SIGNED, UNSIGNED, FLOAT = range(3)
+CLAMP, BORDER = 1, 3
+_IMAGE_MAGIC = 0x696D6167
 
 
 @dataclass(frozen=True)
@@ -35,3 +40,25 @@ class Array:
     def box(self) -> Box:
         row = self.extent[0] * self.format.size
         return Box(self.address, row, row * max(1, self.extent[1]))
+
+
+def describe_image(
+    box: Box, format_: ChannelFormat, extent: Dim3, sampling: Mapping[str, Any]
+) -> bytes:
+    """A `wl_image`, as native/engine/texture.c reads it. `sampling` is a cudaTextureDesc."""
+    normalised = sampling.get("normalizedCoords", 0)
+    # Wrapping and mirroring apply only to normalised coordinates.
+    modes = [
+        m if normalised or m == BORDER else CLAMP for m in sampling.get("addressMode", [CLAMP] * 3)
+    ]
+    as_floats = format_.kind == FLOAT or sampling.get("readMode")
+    border = struct.pack("<4f", *sampling.get("borderColor", [0] * 4))
+    return struct.pack(
+        "<4Q13I16s",
+        *(box.address, format_.size, box.row_pitch, box.slice_pitch),
+        _IMAGE_MAGIC,
+        *(max(1, side) for side in extent),
+        *(4 - format_.bits.count(0), format_.bits[0], format_.kind, *modes),
+        *(sampling.get("filterMode", 0), normalised, sampling.get("readMode", 0)),
+        border if as_floats else b"",
+    )

@@ -73,7 +73,18 @@ class FaultKind(IntEnum):
 
 
 # External device functions that Python serves. Generated code asks for them by position.
-SERVICES = ("vprintf", "__assertfail", "malloc", "free")
+DEVICE_RUNTIME = "__cudaCDP2"
+SERVICES = (
+    *("vprintf", "__assertfail", "malloc", "free"),
+    *(
+        DEVICE_RUNTIME + name
+        for name in (
+            "GetParameterBufferV2 LaunchDeviceV2 StreamCreateWithFlags StreamDestroy "
+            "EventCreateWithFlags EventRecord EventDestroy StreamWaitEvent GetLastError "
+            "PeekAtLastError Malloc Free"
+        ).split()
+    ),
+)
 
 
 def _fields(type_: type, names: str) -> list[tuple[str, type]]:
@@ -129,6 +140,6 @@ def library() -> ctypes.CDLL:
     native.wl_pool_create.restype = c_void_p
     native.wl_pool_destroy.argtypes = [c_void_p]
     native.wl_pool_run.argtypes = [c_void_p, c_void_p]
-    native.wl_peek.argtypes = [c_void_p, c_uint32, c_uint64, c_uint64, c_void_p]
-    native.wl_peek.restype = c_uint64
+    native.wl_transfer.argtypes = [c_void_p, c_uint32, c_uint64, c_uint64, c_void_p, ctypes.c_bool]
+    native.wl_transfer.restype = c_uint64
     return native

@@ -98,6 +98,16 @@ def serve_generally(request: Request) -> list[Value]:
         base = address
     for row, value in enumerate(request.data):
         warp.put(row, value)
+    arguments = form_of(request, addressing, signed), request.mask, base, scale
+    count_traffic(
+        request, warp.call("wl_access", "i64", *arguments, steps.base, steps.dx, steps.dy)
+    )
+    results = 0 if request.operation == "store" else request.count
+    return [warp.take(row, request.element) for row in range(results)]
+
+
+def form_of(request: Request, addressing: int = 0, signed: bool = False) -> Value:
+    """The request as a `wl_form`."""
     fields = (
         (request.op.site, 0),
         (abi.OPERATIONS.index(request.operation), 32),
@@ -106,18 +116,20 @@ def serve_generally(request: Request) -> list[Value]:
         (request.count.bit_length() - 1, 48),
         (addressing, 52),
         (signed, 56),
-        (request.point in warp.unit.plan.probes, 57),
+        (request.point in request.op.warp.unit.plan.probes, 57),
     )
-    form = builder.i64(sum(value << shift for value, shift in fields))
-    traffic = warp.call(
-        "wl_access", "i64", form, request.mask, base, scale, steps.base, steps.dx, steps.dy
-    )
+    return request.op.builder.i64(sum(value << shift for value, shift in fields))
+
+
+def count_traffic(request: Request, traffic: Value) -> None:
+    """Runs the probes of an access that the run-time support made, given its `wl_traffic`."""
+    warp = request.op.warp
 
     def fact(seen: Observe) -> Value:
-        if seen.fact is Fact.ACCESSING:
-            return warp.field("space_lanes", 4 * abi.SPACES.index(seen.space)).load("i32")
-        return traffic >> 16 * _TRAFFIC_FIELDS.index(seen.fact) & 0xFFFF
+        if seen.fact is not Fact.ACCESSING:
+            return traffic >> 16 * _TRAFFIC_FIELDS.index(seen.fact) & 0xFFFF
+        if request.space != "generic":
+            return request.mask
+        return warp.field("space_lanes", 4 * abi.SPACES.index(seen.space)).load("i32")
 
     emit_probes(warp, request.point, fact)
-    results = 0 if request.operation == "store" else request.count
-    return [warp.take(row, request.element) for row in range(results)]

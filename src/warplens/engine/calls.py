@@ -133,11 +133,17 @@ def _enter(op: Operation, call: isa.Call, name: str, results: dict[Register, Val
 def _serve(op: Operation, call: isa.Call, name: str, results: dict[Register, Value]) -> Value:
     if name not in abi.SERVICES:
         raise PtxError(f"the device function {name} is not defined in the program's PTX")
-    for row, actual in enumerate(call.arguments):
+    words: list[Value] = []
+    for actual in call.arguments:
         if variable := _variable(op, actual):
-            op.warp.put(row, read_frame(op, variable[0], min(64, 8 * variable[1])).resize(64))
+            address, size = variable
+            words += (
+                read_frame(op, address + at, min(64, 8 * (size - at))) for at in range(0, size, 8)
+            )
         else:
-            op.warp.put(row, op.read(actual, "u64"))
+            words.append(op.read(actual, "u64"))
+    for row, word in enumerate(words[: abi.SCRATCH_ROWS]):
+        op.warp.put(row, word.resize(64))
     op.warp.call("wl_request", "void", op.site, op.active, abi.SERVICES.index(name))
     for actual in call.returns:
         _deliver(op, actual, op.warp.take(0, "i64"), results)

@@ -44,10 +44,10 @@ def lower_instruction(op: Operation, shape: Shape) -> None:
 def _write(op: Operation, register: Register, value: Value, shape: Shape) -> None:
     types = op.instruction.types
     value = value.as_bits().resize(TYPE_BITS[register.type], bool(types) and types[0][0] == "s")
-    if is_uniform(shape):
-        value = value.lane(op.first_lane()) if value.lanes else value
-    else:
+    if not is_uniform(shape):
         value = value.spread()
+    elif value.lanes:
+        value = value.lane(op.first_lane())
     if op.guard is not None:
         value = op.guard.select(value, expand(op.registers.get(register), op.warp.row))
     op.registers.set(register, value)

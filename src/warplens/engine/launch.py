@@ -13,7 +13,7 @@ from warplens.engine import abi
 from warplens.engine.abi import FaultKind
 from warplens.engine.layout import SHARED_START
 from warplens.engine.program import LoadedKernel
-from warplens.engine.services import Heap, Services, in_block_order
+from warplens.engine.services import ChildLaunch, Heap, Services, in_block_order
 from warplens.engine.warp import Variant
 from warplens.ptx.shapes import WarpLayout
 from warplens.ptx.syntax import align_up
@@ -85,6 +85,7 @@ class Outcome:
     errors: bytes
     start_ns: int
     end_ns: int
+    children: list[ChildLaunch]
 
 
 class Executor:
@@ -157,7 +158,8 @@ class Executor:
         if services.failure:
             raise services.failure
         output, errors = in_block_order(services.output), in_block_order(services.errors)
-        return Outcome(counters, _fault(native.fault), output, errors, start, end)
+        children = sorted(services.children, key=lambda child: (child.tail, child.parent_block))
+        return Outcome(counters, _fault(native.fault), output, errors, start, end, children)
 
 
 def _fault(fault: abi.Fault) -> Fault | None:

@@ -6,7 +6,7 @@ import ctypes
 from array import array
 from functools import cached_property
 
-from warplens.engine import cache, compiler
+from warplens.engine import abi, cache, compiler
 from warplens.engine.control import CONTROL_OPCODES
 from warplens.engine.layout import function_address, lay_out_kernel
 from warplens.engine.lowering import Structure, lower_kernel
@@ -40,6 +40,11 @@ class LoadedModule:
         if name not in self._kernels:
             self._kernels[name] = LoadedKernel(self, name)
         return self._kernels[name]
+
+    @cached_property
+    def kernel_names(self) -> dict[int, str]:
+        """By the address that device code has for each."""
+        return {function_address(n): n for n, f in self.module.functions.items() if f.is_kernel}
 
     def variable(self, variable: Variable) -> Allocation:
         if variable.name not in self._variables:
@@ -86,7 +91,7 @@ class LoadedModule:
 class LoadedKernel:
     def __init__(self, module: LoadedModule, name: str) -> None:
         self.module = module
-        self.kernel = gather_kernel(module.module, name)
+        self.kernel = gather_kernel(module.module, name, external=(abi.DEVICE_RUNTIME,))
         self.layout = lay_out_kernel(self.kernel)
         self.structure = Structure(self.kernel)
         self.needs = self.structure.needs()

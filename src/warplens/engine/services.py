@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from math import prod
 
 from warplens.engine import abi
 from warplens.engine.abi import LANES, FaultKind
-from warplens.engine.memory import DeviceMemory, OutOfMemoryError
+from warplens.engine.memory import Allocation, DeviceMemory, OutOfMemoryError
 from warplens.engine.printf import format_text
 
 _MAX_STRING = 1 << 20
+_PARAMETER_BYTES = 4096
+_MAX_CHILD_SHARED = 228 << 10
+_TAIL_STREAM = 3
+_OUT_OF_MEMORY, _INVALID_CONFIGURATION = 2, 9
 
 
 class _BadAddressError(Exception):
@@ -50,12 +55,18 @@ class _Thread:
     warp: abi.Warp
     lane: int
 
+    @property
+    def identity(self) -> tuple[int, int, int]:
+        return self.warp.block_index, self.warp.id, self.lane
+
     def argument(self, position: int) -> int:
         return int(self.warp.scratch[position][self.lane])
 
     def _peek(self, address: int, size: int) -> bytes:
         buffer = ctypes.create_string_buffer(size)
-        done = abi.library().wl_peek(ctypes.addressof(self.warp), self.lane, address, size, buffer)
+        done = abi.library().wl_transfer(
+            ctypes.addressof(self.warp), self.lane, address, size, buffer, False
+        )
         return buffer.raw[:done]
 
     def read(self, address: int, size: int) -> bytes:
@@ -64,11 +75,39 @@ class _Thread:
             raise _BadAddressError
         return data
 
+    def write_word(self, address: int, value: int) -> None:
+        data = value.to_bytes(8, "little")
+        if (
+            abi.library().wl_transfer(
+                ctypes.addressof(self.warp), self.lane, address, 8, data, True
+            )
+            < 8
+        ):
+            raise _BadAddressError
+
+    def dim3(self, position: int) -> tuple[int, int, int]:
+        """A structure argument, which takes two words."""
+        first = self.argument(position)
+        return first & 0xFFFF_FFFF, first >> 32, self.argument(position + 1) & 0xFFFF_FFFF
+
     def string(self, address: int) -> bytes:
         text = b""
         while b"\0" not in text and len(text) < _MAX_STRING:
             text += self._peek(address + len(text), 128) or self.read(address + len(text), 1)
         return text.partition(b"\0")[0]
+
+
+@dataclass(frozen=True)
+class ChildLaunch:
+    """A launch that a kernel made. A `tail` one waits for all of its parent's other children."""
+
+    function: int
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    dynamic_shared: int
+    parent_block: int
+    parameters: bytes = b""
+    tail: bool = False
 
 
 @dataclass
@@ -79,17 +118,20 @@ class Services:
     block: Sequence[int]
     output: list[tuple[int, bytes]] = field(default_factory=list)
     errors: list[tuple[int, bytes]] = field(default_factory=list)
+    children: list[ChildLaunch] = field(default_factory=list)
     failure: Exception | None = None
+    _prepared: dict[int, tuple[Allocation, ChildLaunch]] = field(default_factory=dict)
+    _last_errors: dict[tuple[int, int, int], int] = field(default_factory=dict)
 
     def serve(self, pointer: int, service: int, mask: int) -> tuple[FaultKind, int]:
         """Serves each lane in turn. Returns the fault, if any, and the first lane that had it."""
         warp = abi.Warp.from_address(pointer)
         name = abi.SERVICES[service]
-        handler: Callable[[_Thread], int] = getattr(self, f"_{name.strip('_')}")
+        handler = _HANDLERS.get(name.removeprefix(abi.DEVICE_RUNTIME), Services._succeed)
         lanes = [lane for lane in range(LANES) if mask >> lane & 1]
         for lane in lanes:
             try:
-                warp.scratch[0][lane] = handler(_Thread(warp, lane))
+                warp.scratch[0][lane] = handler(self, _Thread(warp, lane))
             except _BadAddressError:
                 return FaultKind.WILD_ADDRESS, lane
             except Exception as error:  # It cannot pass through C, so the launch raises it later.
@@ -124,6 +166,67 @@ class Services:
     def _free(self, thread: _Thread) -> int:
         self.heap.free(thread.argument(0))
         return 0
+
+    def _runtime_malloc(self, thread: _Thread) -> int:
+        thread.write_word(thread.argument(0), address := self.heap.allocate(thread.argument(1)))
+        return 0 if address else self._fail(thread, _OUT_OF_MEMORY)
+
+    def _prepare_launch(self, thread: _Thread) -> int:
+        """Returns where the child's parameters go, or null if it cannot be launched."""
+        grid, block, shared = thread.dim3(1), thread.dim3(3), thread.argument(5) & 0xFFFF_FFFF
+        if not (prod(grid) and 0 < prod(block) <= 1024 and shared <= _MAX_CHILD_SHARED):
+            self._fail(thread, _INVALID_CONFIGURATION)
+            return 0
+        buffer = self.heap.memory.allocate(_PARAMETER_BYTES, "internal")
+        child = ChildLaunch(thread.argument(0), grid, block, shared, thread.warp.block_index)
+        self._prepared[buffer.address] = buffer, child
+        return buffer.address
+
+    def _launch(self, thread: _Thread) -> int:
+        """Children run after their parent and in order, which satisfies every stream and event."""
+        if thread.argument(0) not in self._prepared:
+            return self._fail(thread, _INVALID_CONFIGURATION)
+        buffer, child = self._prepared.pop(thread.argument(0))
+        parameters = ctypes.string_at(buffer.address, buffer.size).rstrip(b"\0")
+        self.heap.memory.free(buffer)
+        self.children.append(
+            replace(child, parameters=parameters, tail=thread.argument(1) == _TAIL_STREAM)
+        )
+        return 0
+
+    def _new_handle(self, thread: _Thread) -> int:
+        thread.write_word(thread.argument(0), 0x1000)
+        return 0
+
+    def _succeed(self, thread: _Thread) -> int:
+        return 0
+
+    def _fail(self, thread: _Thread, error: int) -> int:
+        self._last_errors[thread.identity] = error
+        return error
+
+    def _peek_error(self, thread: _Thread) -> int:
+        return self._last_errors.get(thread.identity, 0)
+
+    def _take_error(self, thread: _Thread) -> int:
+        return self._last_errors.pop(thread.identity, 0)
+
+
+# The other services concern the order of child launches, and have nothing to do.
+_HANDLERS: dict[str, Callable[[Services, _Thread], int]] = {
+    "vprintf": Services._vprintf,
+    "__assertfail": Services._assertfail,
+    "malloc": Services._malloc,
+    "free": Services._free,
+    "Malloc": Services._runtime_malloc,
+    "Free": Services._free,
+    "GetParameterBufferV2": Services._prepare_launch,
+    "LaunchDeviceV2": Services._launch,
+    "StreamCreateWithFlags": Services._new_handle,
+    "EventCreateWithFlags": Services._new_handle,
+    "GetLastError": Services._take_error,
+    "PeekAtLastError": Services._peek_error,
+}
 
 
 def in_block_order(pieces: list[tuple[int, bytes]]) -> bytes:

@@ -10,6 +10,7 @@ import stat
 import struct
 from pathlib import Path
 
+from warplens.engine.cache import cache_directory
 from warplens.errors import WarplensError
 from warplens.launcher.processes import cannot_start
 from warplens.native import native_path
@@ -33,6 +34,9 @@ def capture_environment(socket_name: str, scratch: Path) -> dict[str, str]:
 
     extend("LD_PRELOAD", *(directory / name for name in _PRELOADED))
     extend("LD_LIBRARY_PATH", directory, scratch)
+    environment["NVTX_INJECTION64_PATH"] = str(directory / _PRELOADED[0])
+    # CuPy would otherwise compile, and cache, machine code only.
+    environment.update(CUPY_COMPILE_WITH_PTX="1", CUPY_CACHE_DIR=str(cache_directory() / "cupy"))
     extend("ASAN_OPTIONS", "verify_asan_link_order=0")
     return environment
 

@@ -82,8 +82,9 @@ def _memory_counts(site: _Site, access: isa.Access) -> None:
             seen = Observe(fact, space)
             return site.plan.count(point, Unary(operator, seen) if operator else seen)
 
-        requests = counter(Fact.ACCESSING, "any") if generic else site.enabled("any")
-        lanes = counter(Fact.ACCESSING, "count") if generic else site.enabled("count")
+        own = generic or access.partial
+        requests = counter(Fact.ACCESSING, "any") if own else site.enabled("any")
+        lanes = counter(Fact.ACCESSING, "count") if own else site.enabled("count")
         name = "constant" if space == "const" else f"{space}_{access.kind}"
         site.credit(f"{name}_requests", requests)
         site.credit(f"{name}_bytes", lanes, access.width)

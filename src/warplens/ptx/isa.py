@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from math import prod
 
 from warplens.ptx.syntax import (
     TYPE_BITS,
     Address,
     Group,
     Instruction,
+    Integer,
     Operand,
     PtxError,
     Register,
@@ -116,25 +118,52 @@ def matrix_shape(instruction: Instruction) -> tuple[int, int, int]:
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """One way in which an instruction touches memory. `width` is in bytes per lane."""
+    """One way in which an instruction touches memory. `width` is in bytes per lane.
+
+    In a `partial` access, an enabled lane may still take no part.
+    """
 
     kind: str
     space: str
     width: int
+    partial: bool = False
+
+
+def matrix_count(instruction: Instruction) -> int:
+    return int(instruction.pick("x2", "x4", default="x1")[1:])
+
+
+def fragment_shape(instruction: Instruction) -> tuple[int, int]:
+    """The rows and columns of the matrix that a `wmma` loads or stores."""
+    m, n, k = matrix_shape(instruction)
+    return (m, k) if instruction.has("a") else (k, n) if instruction.has("b") else (m, n)
 
 
 def accesses(instruction: Instruction) -> tuple[Access, ...]:
-    opcode = instruction.opcode
-    if opcode not in ("ld", "ldu", "st", "atom", "red"):
+    opcode, kind = instruction.opcode, instruction_class(instruction)
+    if kind not in ("load", "store", "atomic", "texture") or opcode in ("txq", "suq"):
         return ()
-    width = TYPE_BITS.get(instruction.type, 8) // 8 * vector_length(instruction)
-    return (Access(_CLASS_OF[opcode], space_of(instruction), width),)
+    if opcode == "cp":
+        size = instruction.operands[2] if len(instruction.operands) > 2 else None
+        if instruction.has("bulk") or not isinstance(size, Integer) or size.value not in (4, 8, 16):
+            raise PtxError(f"the instruction {instruction.mnemonic} is not supported").at(
+                instruction
+            )
+        limited = len(instruction.operands) > 3 + instruction.has("L2::cache_hint")
+        return Access("load", "global", size.value, limited), Access("store", "shared", size.value)
+    if opcode in ("ldmatrix", "stmatrix"):
+        return (Access(kind, "shared", 4 * matrix_count(instruction)),)
+    bits = TYPE_BITS.get(instruction.types[0], 8) if instruction.types else 8
+    count = (
+        prod(fragment_shape(instruction)) // 32 if opcode == "wmma" else vector_length(instruction)
+    )
+    return (Access(kind, space_of(instruction), bits * count // 8),)
 
 
 def flops(instruction: Instruction) -> tuple[str, int] | None:
     """The precision and count of an instruction's flops: per lane, but per warp for "tensor"."""
     name = instruction_class(instruction)
-    if name == "tensor" and instruction.types[0] in _FLOAT_CLASS:
+    if name == "tensor" and not _FLOAT_CLASS.keys().isdisjoint(instruction.types[:1]):
         m, n, k = matrix_shape(instruction)
         # Each quarter of a warp makes its own half-precision m8n8k4 product.
         products = 4 if (m, n, k) == (8, 8, 4) and instruction.type != "f64" else 1

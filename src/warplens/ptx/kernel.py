@@ -113,7 +113,8 @@ def _address_taken(module: Module) -> list[str]:
     ]
 
 
-def gather_kernel(module: Module, name: str) -> Kernel:
+def gather_kernel(module: Module, name: str, external: tuple[str, ...] = ()) -> Kernel:
+    """Functions whose names start with one of `external` are left out, even if they are defined."""
     entry = module.functions.get(name)
     if entry is None or not entry.is_kernel:
         raise PtxError(f"the module has no kernel {name}")
@@ -126,6 +127,8 @@ def gather_kernel(module: Module, name: str) -> Kernel:
     for current in queue:
         function = module.functions.get(module.aliases.get(current, current))
         if function is None or not function.is_defined or function.name in routines:
+            continue
+        if function.name.startswith(external):
             continue
         segments = flow.segments(function.body)
         routines[function.name] = Routine(function, sites, blocks, segments)

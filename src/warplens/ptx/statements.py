@@ -132,6 +132,10 @@ class _BodyParser:
             raise PtxError(f"unknown directive {tokens.token}", tokens.line)
 
     def _declare(self, variable: Variable) -> None:
+        if variable.count and variable.space != "reg":
+            for index in range(min(variable.count, 1 << 16)):
+                self._declare(replace(variable, name=f"{variable.name}{index}", count=0))
+            return
         scope = self.scopes[-1]
         unique = replace(variable, name=self._unique(variable.name))
         (scope.ranges if variable.count else scope.variables)[variable.name] = unique

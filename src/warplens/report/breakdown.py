@@ -35,8 +35,7 @@ def write_breakdown(
 
 
 def _readable(by: str, row: dict[str, Any], sources: dict[Any, str]) -> Iterator[tuple[str, Any]]:
-    name = short_kernel_name(row["kernel"])
-    yield "kernel", name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 3]}..."
+    yield "kernel", short_kernel_name(row["kernel"], _NAME_WIDTH)
     if by == "launch":
         yield "launch", row["launch"]
         yield from (

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 import signal
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import TextIO
 
 from rich.console import Console
@@ -47,7 +48,8 @@ def _kernel_table(summary: Summary, kernels: list[KernelSummary], width: int) ->
     headings = ["Launches", "Warp instr.", "Share", "SIMT", "Divergent"]
     headings += ["Coalesced", "Conflicts"] if standard else []
     table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 1), header_style="bold")
-    table.add_column("Kernel", max_width=max(12, width - (69 if standard else 47)))
+    room = max(14, width - (66 if standard else 45))
+    table.add_column("Kernel")
     for heading in headings:
         table.add_column(heading, justify="right", no_wrap=True)
     for kernel in kernels:
@@ -64,7 +66,7 @@ def _kernel_table(summary: Summary, kernels: list[KernelSummary], width: int) ->
             shared = metrics["shared_load_requests"] + metrics["shared_store_requests"]
             cells.append(percent(metrics.get("coalescing_efficiency")))
             cells.append(count(metrics["shared_bank_conflicts"]) if shared else "-")
-        name = "*" * kernel.order_dependent + short_kernel_name(kernel.name)
+        name = "*" * kernel.order_dependent + short_kernel_name(kernel.name, room)
         table.add_row(_cell(name, "cyan"), *cells)
     return table
 
@@ -150,7 +152,7 @@ def write_text(summary: Summary, file: TextIO, path: str, one_screen: bool) -> N
     kernels = summary.kernels[: _SCREEN_KERNELS if one_screen else None]
     facts = [plural(len(summary.kernels), "kernel"), plural(summary.launches, "launch")]
     facts += [run.gpu_model, f"exit status {run.exit_code}" if run.exit_code else ""]
-    command = shlex.join(run.command)
+    command = shlex.join([PurePath(run.command[0]).name, *run.command[1:]])
     command = command if len(command) < 48 else f"{command[:45]}..."
     _labelled(console, "warplens", f"{command}: {', '.join(filter(None, facts))}")
     if kernels:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import PurePath
 
+from warplens.profile.names import without_parameters, without_template
+
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -46,14 +48,12 @@ def plural(number: int, noun: str) -> str:
     return f"{count(number)} {noun}{ending}"
 
 
-def short_kernel_name(name: str) -> str:
-    """A demangled name without its return type and parameters."""
-    depth = 0
-    for position in reversed(range(len(name) if name.endswith(")") else 0)):
-        depth += (name[position] == ")") - (name[position] == "(")
-        if depth == 0:
-            return name[:position].removeprefix("void ")
-    return name
+def short_kernel_name(name: str, width: int = 30) -> str:
+    """A demangled name without its parameters and, if it is still too wide, its namespaces."""
+    short = without_parameters(name)
+    if len(short) > width:
+        short = short[len(without_template(short).rpartition("::")[0]) :].removeprefix("::")
+    return short if len(short) <= width else f"{short[: width - 3]}..."
 
 
 def place(file: str | None, line: int) -> str:

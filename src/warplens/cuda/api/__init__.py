@@ -3,7 +3,11 @@
 from warplens.cuda.api import (  # noqa: F401 - importing a family fills the table
     copies,
     devices,
+    driver,
+    graphs,
+    images,
     kernels,
+    loading,
     memory,
     program,
     streams,

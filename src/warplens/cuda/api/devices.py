@@ -58,7 +58,7 @@ def initialise_device(call: Call, ordinal: Int) -> None:
     call.device.check_ordinal(ordinal)
 
 
-@entry("cudaGetDevice cudaChooseDevice cuCtxGetDevice cuCtxGetDevice_v2", always=True)
+@entry("cudaGetDevice cudaChooseDevice cuCtxGetDevice_v2", always=True)
 def current_device(call: Call, ordinal: int) -> None:
     call.put(ordinal, "i", call.thread.ordinal)
 

@@ -9,7 +9,8 @@ from warplens.cuda.api.table import entry
 from warplens.cuda.call import Call
 from warplens.cuda.client import Client
 from warplens.cuda.device import Device
-from warplens.cuda.modules import Function, Module, ptx_in_fatbin
+from warplens.cuda.images import ptx_in_fatbin
+from warplens.cuda.modules import Function, Module
 from warplens.cuda.status import CudaError, UnsupportedError
 
 
@@ -70,6 +71,22 @@ def run_next_callback(call: Call) -> None:
     command, returned = call.device.callbacks.get()
     call.client.call(command.function, command.arguments)
     returned.set()
+
+
+@entry("wlRange", always=True)
+def mark_range(call: Call, opens: int, domain: int, number: int) -> int:
+    """Returns the depth of a pushed range. One with a number was started, for the whole process."""
+    name, stack = call.request.payload.decode(errors="replace"), call.thread.ranges
+    own = [position for position, (owner, _) in enumerate(stack) if owner == domain]
+    if number and opens:
+        call.device.ranges[number] = name
+    elif number:
+        call.device.ranges.pop(number, None)
+    elif opens:
+        stack.append((domain, name))
+    elif own:
+        del stack[own[-1]]
+    return len(own) - (not opens)
 
 
 @entry("wlUncaptured", always=True)

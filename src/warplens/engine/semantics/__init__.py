@@ -1,14 +1,18 @@
 """What each PTX instruction computes: tables of small functions, one file per family."""
 
 from warplens.engine.semantics import (  # noqa: F401 - importing a family fills the table
+    asynchronous,
     bits,
     compare,
     convert,
     floating,
+    images,
     integer,
     memory,
     moves,
     synchronise,
+    tensor,
+    video,
     warpwide,
 )
 from warplens.engine.semantics.table import FORMS, Semantics, find_semantics

@@ -1,0 +1,295 @@
+/* Tensor-core instructions. A fragment's registers are consecutive scratch rows.
+ *
+ * One layout serves every shape: the one that the ISA gives for `mma`, continued in blocks of 8
+ * rows and columns for the larger shapes of `wmma`, whose layout the ISA leaves open. */
+#include "formats.h"
+#include "memory.h"
+
+enum element { F16, BF16, TF32, F32, F64, E4M3, E5M2, S32, S8, U8, S4, U4, B1 };
+enum role { A, B, ACCUMULATOR };
+enum option { SATURATE = 1, XOR = 2 };
+
+#define MOST_ELEMENTS 4096
+
+static const uint8_t BITS[] = {16, 16, 32, 32, 64, 8, 8, 32, 8, 8, 4, 4, 1};
+
+struct fragment {
+    uint8_t role, element;
+    uint16_t rows, columns;
+};
+
+/* A lane's i-th element is `origin(lane) + offset(i)` in the matrix, whose rows and columns are
+ * `down` and `across` elements apart. */
+WL_INLINE unsigned origin(struct fragment f, unsigned lane, unsigned down, unsigned across)
+{
+    unsigned run = f.role == ACCUMULATOR ? 2 : BITS[f.element] < 32 ? 32 / BITS[f.element] : 1;
+    return f.role == B ? lane % 4 * run * down + lane / 4 * across
+                       : lane / 4 * down + lane % 4 * run * across;
+}
+
+WL_INLINE unsigned offset(struct fragment f, unsigned i, unsigned down, unsigned across)
+{
+    unsigned run = f.role == ACCUMULATOR ? 2 : BITS[f.element] < 32 ? 32 / BITS[f.element] : 1;
+    unsigned block = i / run, tall = f.role == B ? f.rows / (4 * run) : f.rows / 8u;
+    return f.role == B ? (block % tall * 4 * run + i % run) * down + block / tall * 8 * across
+                       : block % tall * 8 * down + (block / tall * 4 * run + i % run) * across;
+}
+
+WL_INLINE unsigned per_lane(struct fragment f)
+{
+    return f.rows * f.columns / WL_LANES;
+}
+
+/* The bits of every lane's i-th element, for elements of up to 32 bits. */
+WL_INLINE void extract(const union wl_row *rows, unsigned bits, unsigned i, union wl_row *out)
+{
+    WL_EACH_LANE (lane)
+        out->u32[lane] = rows[i * bits / 32].u32[lane] >> i * bits % 32 & UINT32_MAX >> (32 - bits);
+}
+
+WL_INLINE void insert(union wl_row *rows, unsigned bits, unsigned i, const union wl_row *in)
+{
+    uint32_t *words = rows[i * bits / 32].u32, shift = i * bits % 32;
+    WL_EACH_LANE (lane)
+        words[lane] = (shift ? words[lane] : 0) | in->u32[lane] << shift;
+}
+
+/* Turns elements' bits into floats, or for integer types into 32-bit integers. */
+WL_INLINE void widen(enum element element, union wl_row *row)
+{
+    unsigned spare = 32 - BITS[element];
+    if (element == F16) {
+        union wl_row size;
+        WL_EACH_LANE (lane)
+            size.u32[lane] = (row->u32[lane] & 0x7fff) << 13;
+        WL_EACH_LANE (lane)
+            size.f32[lane] *= 0x1p112f;
+        WL_EACH_LANE (lane)
+            row->u32[lane] = size.u32[lane] | (row->u32[lane] & 0x8000) << 16 |
+                             ((row->u32[lane] & 0x7c00) == 0x7c00 ? 0x7f800000 : 0);
+    } else if (element == BF16 || element == TF32) {
+        WL_EACH_LANE (lane)
+            row->u32[lane] = row->u32[lane] << spare & ~0x1fffu;
+    } else if (element == E4M3 || element == E5M2) {
+        WL_EACH_LANE (lane)
+            row->f32[lane] = wl_decode(row->u32[lane], element == E4M3 ? WL_E4M3 : WL_E5M2);
+    } else if (element == S8 || element == S4) {
+        WL_EACH_LANE (lane)
+            row->s32[lane] = (int32_t)(row->u32[lane] << spare) >> spare;
+    }
+}
+
+union matrix {
+    uint32_t u32[MOST_ELEMENTS];
+    int32_t s32[MOST_ELEMENTS];
+    float f32[MOST_ELEMENTS];
+    double f64[MOST_ELEMENTS / 2];
+} __attribute__((aligned(32)));
+
+/* The common fragments, whose lanes hold pairs of a row, in far fewer steps. */
+WL_INLINE bool is_paired(struct fragment f)
+{
+    return f.role == ACCUMULATOR ? BITS[f.element] == 32 : f.role == A && BITS[f.element] == 16;
+}
+
+/* Four lanes' pairs make 8 consecutive elements of a row. */
+WL_INLINE void interleave(const union wl_row pair[2], uint32_t *start, unsigned columns)
+{
+    uint32_t both[2 * WL_LANES];
+    WL_EACH_LANE (lane)
+        both[2 * lane] = pair[0].u32[lane], both[2 * lane + 1] = pair[1].u32[lane];
+    for (unsigned row = 0; row < 8; row++)
+        memcpy(start + row * columns, both + 8 * row, 32);
+}
+
+WL_INLINE void unpack(const union wl_row *rows, struct fragment f, union matrix *matrix)
+{
+    for (unsigned i = 0; is_paired(f) && i < per_lane(f); i += 2) {
+        union wl_row pair[2];
+        for (unsigned half = 0; half < 2; half++) {
+            extract(rows, BITS[f.element], i + half, &pair[half]);
+            widen(f.element, &pair[half]);
+        }
+        interleave(pair, matrix->u32 + offset(f, i, f.columns, 1), f.columns);
+    }
+    if (is_paired(f))
+        return;
+    unsigned origins[WL_LANES];
+    WL_EACH_LANE (lane)
+        origins[lane] = origin(f, lane, f.columns, 1);
+    for (unsigned i = 0; i < per_lane(f); i++) {
+        unsigned at = offset(f, i, f.columns, 1);
+        union wl_row values;
+        if (f.element == F64) {
+            WL_EACH_LANE (lane)
+                matrix->f64[origins[lane] + at] = rows[i].f64[lane];
+            continue;
+        }
+        extract(rows, BITS[f.element], i, &values);
+        widen(f.element, &values);
+        WL_EACH_LANE (lane)
+            matrix->u32[origins[lane] + at] = values.u32[lane];
+    }
+}
+
+static void pack(const union matrix *matrix, struct fragment f, union wl_row *rows)
+{
+    for (unsigned i = 0; is_paired(f) && i < per_lane(f); i += 2) {
+        uint32_t both[2 * WL_LANES];
+        const uint32_t *start = matrix->u32 + offset(f, i, f.columns, 1);
+        for (unsigned row = 0; row < 8; row++)
+            memcpy(both + 8 * row, start + row * f.columns, 32);
+        WL_EACH_LANE (lane)
+            rows[i].u32[lane] = both[2 * lane], rows[i + 1].u32[lane] = both[2 * lane + 1];
+    }
+    for (unsigned i = 0; !is_paired(f) && i < per_lane(f); i++) {
+        union wl_row values;
+        unsigned start = offset(f, i, f.columns, 1);
+        WL_EACH_LANE (lane) {
+            unsigned at = origin(f, lane, f.columns, 1) + start;
+            if (f.element == F64)
+                rows[i].f64[lane] = matrix->f64[at];
+            else if (f.element == F16)
+                values.u32[lane] = wl_encode(matrix->f32[at], WL_F16, WL_NEAREST, false);
+            else
+                values.u32[lane] = matrix->u32[at];
+        }
+        if (f.element != F64)
+            insert(rows, BITS[f.element], i, &values);
+    }
+}
+
+typedef float floats __attribute__((vector_size(32), may_alias));
+
+/* A is in rows 0 to 7, B in 8 to 15, and C in 16 to 23. D goes to rows 0 to 7. `shape` packs m, n
+ * and k, and `elements` the types of D, A, B and C, a byte each. Sums are taken in order of k. */
+WL_API void wl_multiply_matrices(struct wl_warp *warp, uint32_t shape, uint32_t elements,
+                                 uint32_t options)
+{
+    unsigned m = shape & 255, n = shape >> 8 & 255, k = shape >> 16;
+    enum element result = elements & 255;
+    union matrix storage[3];
+    union matrix *a = storage, *b = a + 1, *c = a + 2;
+    unpack(warp->scratch, (struct fragment){A, elements >> 8 & 255, m, k}, a);
+    unpack(warp->scratch + 8, (struct fragment){B, elements >> 16 & 255, k, n}, b);
+    unpack(warp->scratch + 16, (struct fragment){ACCUMULATOR, elements >> 24, m, n}, c);
+    for (unsigned row = 0; result < F64 && row < m; row += 4)
+        for (unsigned column = 0; column < n; column += 8) {
+            floats sums[4];
+            for (unsigned r = 0; r < 4; r++)
+                sums[r] = *(floats *)&c->f32[(row + r) * n + column];
+            for (unsigned i = 0; i < k; i++)
+                for (unsigned r = 0; r < 4; r++)
+                    sums[r] += a->f32[(row + r) * k + i] * *(floats *)&b->f32[i * n + column];
+            for (unsigned r = 0; r < 4; r++)
+                *(floats *)&c->f32[(row + r) * n + column] = sums[r];
+        }
+    for (unsigned at = 0; result >= F64 && at < m * n; at++) {
+        int64_t sum = c->s32[at];
+        for (unsigned i = 0; i < k; i++) {
+            unsigned x = at / n * k + i, y = i * n + at % n;
+            if (result == F64)
+                c->f64[at] = __builtin_fma(a->f64[x], b->f64[y], c->f64[at]);
+            else
+                sum += options & XOR ? a->s32[x] ^ b->s32[y] : a->s32[x] * b->s32[y];
+        }
+        if (options & SATURATE)
+            sum = sum > INT32_MAX ? INT32_MAX : sum < INT32_MIN ? INT32_MIN : sum;
+        if (result == S32)
+            c->u32[at] = sum;
+    }
+    pack(c, (struct fragment){ACCUMULATOR, result, m, n}, warp->scratch);
+}
+
+/* Moves `lines` lines of `length` bytes, `stride` apart, as ldmatrix would: 16 bytes a lane, and 8
+ * lines to a quarter warp. It counts as one request. */
+static struct wl_traffic move_tile(struct wl_warp *warp, struct wl_form form, uint64_t address,
+                                   uint64_t stride, unsigned lines, unsigned length, uint8_t *tile)
+{
+    unsigned piece = length < 16 ? 8 : 16, across = length / piece, pieces = lines * across;
+    struct wl_traffic total = {0};
+    form.element_log = 3, form.count_log = piece / 16, form.addressing = WL_POINTERS;
+    for (unsigned first = 0; first < pieces; first += WL_LANES) {
+        unsigned count = pieces - first < WL_LANES ? pieces - first : WL_LANES;
+        uint8_t *places[WL_LANES];
+        for (unsigned lane = 0; lane < count; lane++) {
+            unsigned group = (first + lane) / 8, line = group / across * 8 + lane % 8;
+            warp->index.u64[lane] = line * stride + group % across * piece;
+            places[lane] = tile + line * length + group % across * piece;
+            for (unsigned half = 0; form.operation == WL_STORE && half < piece / 8; half++)
+                memcpy(&warp->scratch[half].u64[lane], places[lane] + 8 * half, 8);
+        }
+        struct wl_traffic part = wl_access(warp, form, WL_ALL_LANES >> (32 - count), address, 0, 0, 0, 0);
+        for (unsigned lane = 0; form.operation == WL_LOAD && lane < count; lane++)
+            for (unsigned half = 0; half < piece / 8; half++)
+                memcpy(places[lane] + 8 * half, &warp->scratch[half].u64[lane], 8);
+        total.groups += part.groups, total.conflicts += part.conflicts, total.ideal |= part.ideal;
+    }
+    for (int space = 0; space < WL_GENERIC; space++)
+        warp->space_lanes[space] = warp->space_lanes[space] ? WL_ALL_LANES : 0;
+    if (total.ideal) {
+        uint64_t sectors = 0, next = 0, distinct = length + (lines - 1) * (stride < length ? stride : length);
+        for (unsigned line = 0; line < lines; line++, address += stride) {
+            uint64_t end = (address + length + 31) / 32;
+            sectors += end - (address / 32 > next ? address / 32 : next);
+            next = end;
+        }
+        total.ideal = (distinct + 31) / 32;
+        total.excess = sectors - total.ideal;
+    }
+    return total;
+}
+
+/* wmma.load and wmma.store. `stride` is in elements. */
+WL_API struct wl_traffic wl_move_fragment(struct wl_warp *warp, struct wl_form form,
+                                          struct fragment f, uint32_t by_column, uint64_t address,
+                                          uint32_t stride)
+{
+    uint8_t tile[MOST_ELEMENTS + 8] __attribute__((aligned(8)));
+    unsigned bits = BITS[f.element], line = by_column ? f.rows : f.columns;
+    unsigned down = by_column ? 1 : line, across = by_column ? line : 1, origins[WL_LANES];
+    bool load = form.operation == WL_LOAD;
+    WL_EACH_LANE (lane)
+        origins[lane] = origin(f, lane, down, across) * bits;
+    for (unsigned i = 0; !load && i < per_lane(f); i++) {
+        union wl_row values = warp->scratch[i];
+        if (bits < 64)
+            extract(warp->scratch, bits, i, &values);
+        unsigned at = offset(f, i, down, across) * bits;
+        WL_EACH_LANE (lane)
+            memcpy(tile + (origins[lane] + at) / 8, bits < 64 ? (void *)&values.u32[lane] : &values.u64[lane], bits / 8);
+    }
+    struct wl_traffic traffic = move_tile(warp, form, address, (uint64_t)stride * bits / 8,
+                                          f.rows * f.columns / line, line * bits / 8, tile);
+    for (unsigned i = 0; load && i < per_lane(f); i++) {
+        union wl_row values;
+        unsigned at = offset(f, i, down, across) * bits;
+        WL_EACH_LANE (lane) {
+            uint64_t word;
+            memcpy(&word, tile + (origins[lane] + at) / 8, 8);
+            if (bits == 64)
+                warp->scratch[i].u64[lane] = word;
+            else
+                values.u32[lane] = word >> (origins[lane] + at) % 8 & UINT32_MAX >> (32 - bits);
+        }
+        if (bits < 64)
+            insert(warp->scratch, bits, i, &values);
+    }
+    return traffic;
+}
+
+/* The second half of ldmatrix. Lane 8i + r has row r of matrix i in scratch rows 0 to 3. */
+WL_API void wl_deal_rows(struct wl_warp *warp, uint32_t count, uint32_t transpose)
+{
+    uint32_t words[4][WL_LANES];
+    for (unsigned i = 0; i < 4; i++)
+        memcpy(words[i], warp->scratch[i].u32, sizeof words[i]);
+    for (unsigned i = 0; i < count; i++)
+        WL_EACH_LANE (lane) {
+            const uint32_t *pair = &words[lane / 8][8 * i + lane % 4 * 2];
+            unsigned shift = lane / 4 % 2 * 16;
+            warp->scratch[i].u32[lane] = transpose
+                                             ? (pair[0] >> shift & 0xffff) | pair[1] >> shift << 16
+                                             : words[lane % 4][8 * i + lane / 4];
+        }
+}

@@ -1,0 +1,171 @@
+/* Textures and surfaces. A handle is the address of a `wl_image` in device memory, which a kernel
+ * could overwrite, so every texel is read through the same checks as any other address.
+ *
+ * Each lane's handle is in `index`, its coordinates in scratch rows 4 to 6, and its data in rows 0
+ * to 3. A layer is the last coordinate. */
+#include <math.h>
+
+#include "formats.h"
+#include "memory.h"
+
+enum kind { SIGNED, UNSIGNED, FLOAT };
+enum addressing { WRAP, CLAMP, MIRROR, BORDER };
+enum bounds { TRAP, CLAMP_TO_EDGE, ZERO };
+
+#define MAGIC 0x696d6167u
+
+/* warplens/cuda/textures.py packs this. */
+struct wl_image {
+    uint64_t data, pitches[3];
+    uint32_t magic, extent[3], channels, bits, kind, addressing[3];
+    uint32_t filters, normalises_coordinates, normalises_values, border[4];
+};
+
+struct lane {
+    struct wl_warp *warp;
+    uint32_t site, number;
+};
+
+static _Noreturn void fail(struct lane lane, uint64_t address, uint32_t width, bool store)
+{
+    wl_fail(lane.warp, lane.number,
+            (struct wl_fault){.kind = WL_WILD_ADDRESS, .site = lane.site, .address = address,
+                              .width = width, .is_store = store});
+}
+
+static void *checked(struct lane lane, uint64_t address, uint32_t width, bool store)
+{
+    if (!wl_is_device_memory(lane.warp->launch, address))
+        fail(lane, address, width, store);
+    return (void *)address;
+}
+
+static struct wl_image image_of(struct lane lane)
+{
+    struct wl_image image;
+    uint64_t handle = lane.warp->index.u64[lane.number];
+    memcpy(&image, checked(lane, handle, 0, false), sizeof image);
+    if (image.magic != MAGIC || image.channels > 4 || image.bits - 8 > 24 || !image.extent[0] ||
+        !image.extent[1] || !image.extent[2])
+        fail(lane, handle, 0, false);
+    return image;
+}
+
+/* The index that a coordinate stands for, or -1 for the border. */
+static int64_t place(int64_t at, int64_t size, enum addressing mode)
+{
+    if (mode == WRAP || mode == MIRROR) {
+        int64_t period = mode == WRAP ? size : 2 * size;
+        at = (at % period + period) % period;
+        return at < size ? at : period - 1 - at;
+    }
+    return at >= 0 && at < size ? at : mode == BORDER ? -1 : at < 0 ? 0 : size - 1;
+}
+
+union texel {
+    uint32_t bits[4];
+    float values[4];
+};
+
+static union texel fetch(struct lane lane, const struct wl_image *image, const int64_t at[3])
+{
+    union texel texel = {0};
+    uint64_t address = image->data;
+    for (int axis = 0; axis < 3; axis++) {
+        int64_t index = place(at[axis], image->extent[axis], image->addressing[axis]);
+        if (index < 0)
+            return memcpy(texel.bits, image->border, sizeof texel), texel;
+        address += index * image->pitches[axis];
+    }
+    unsigned size = image->bits / 8, spare = 32 - image->bits;
+    const uint8_t *bytes = checked(lane, address, size * image->channels, false);
+    for (unsigned c = 0; c < image->channels; c++) {
+        uint32_t raw = 0;
+        memcpy(&raw, bytes + c * size, size);
+        int32_t whole = (int32_t)(raw << spare) >> spare;
+        if (image->kind == FLOAT && size == 2)
+            texel.values[c] = wl_decode(raw, WL_F16);
+        else if (image->kind == FLOAT || !image->normalises_values)
+            texel.bits[c] = image->kind == SIGNED ? (uint32_t)whole : raw;
+        else if (image->kind == SIGNED)
+            texel.values[c] = fmaxf(-1, whole / (float)(INT32_MAX >> spare));
+        else
+            texel.values[c] = raw / (float)(UINT32_MAX >> spare);
+    }
+    return texel;
+}
+
+/* `gather` is 0 for `tex`, or for `tld4` one more than the channel. */
+WL_API void wl_sample(struct wl_warp *warp, uint32_t site, uint32_t mask, uint32_t axes,
+                      uint32_t layered, uint32_t whole_coordinates, uint32_t gather)
+{
+    WL_EACH_SET (number, mask) {
+        struct lane lane = {warp, site, number};
+        struct wl_image image = image_of(lane);
+        bool blends = !whole_coordinates && (image.filters || gather);
+        int64_t corner[3] = {0};
+        float weights[3] = {0};
+        for (unsigned axis = 0; axis < axes; axis++) {
+            double x = warp->scratch[4 + axis].f32[number];
+            x = x * (image.normalises_coordinates ? image.extent[axis] : 1) - (blends ? 0.5 : 0);
+            /* The hardware keeps 8 fractional bits. */
+            x = isnan(x) ? 0 : fmin(fmax(blends ? floor(x * 256 + 0.5) / 256 : x, -0x1p40), 0x1p40);
+            corner[axis] = whole_coordinates ? warp->scratch[4 + axis].s32[number] : floor(x);
+            weights[axis] = x - floor(x);
+        }
+        if (layered) {
+            corner[2] = warp->scratch[6].s32[number];
+            image.addressing[2] = CLAMP;
+        }
+        union texel result = blends ? (union texel){0} : fetch(lane, &image, corner);
+        for (unsigned step = 0; blends && step < 1u << axes; step++) {
+            int64_t at[3] = {corner[0] + (step & 1), corner[1] + (step >> 1 & 1), corner[2] + (step >> 2)};
+            union texel texel = fetch(lane, &image, at);
+            float weight = 1;
+            for (unsigned axis = 0; axis < axes; axis++)
+                weight *= step >> axis & 1 ? weights[axis] : 1 - weights[axis];
+            if (gather)
+                result.bits[(int[]){3, 2, 0, 1}[step]] = texel.bits[gather - 1];
+            for (int c = 0; !gather && weight && c < 4; c++)
+                result.values[c] += weight * texel.values[c];
+        }
+        for (int c = 0; c < 4; c++)
+            warp->scratch[c].u32[number] = result.bits[c];
+    }
+}
+
+/* `suld.b` and `sust.b`, whose x is in bytes. */
+WL_API void wl_surface(struct wl_warp *warp, uint32_t site, uint32_t mask, uint32_t store,
+                       uint32_t size, uint32_t count, enum bounds bounds)
+{
+    WL_EACH_SET (number, mask) {
+        struct lane lane = {warp, site, number};
+        struct wl_image image = image_of(lane);
+        uint64_t address = image.data, width = size * count;
+        bool inside = true;
+        for (int axis = 0; axis < 3; axis++) {
+            int64_t at = warp->scratch[4 + axis].s32[number];
+            int64_t last = axis ? image.extent[axis] - 1 : image.extent[0] * image.pitches[0] - width;
+            inside &= at >= 0 && at <= last;
+            at = bounds != CLAMP_TO_EDGE ? at : at > last ? last : at < 0 ? 0 : at;
+            address += at * (axis ? image.pitches[axis] : 1);
+        }
+        if (!inside && bounds == TRAP)
+            fail(lane, address, width, store);
+        for (unsigned i = 0; i < count; i++) {
+            uint8_t *value = (uint8_t *)&warp->scratch[i] + number * size;
+            if (inside || bounds == CLAMP_TO_EDGE) {
+                uint8_t *memory = checked(lane, address + i * size, width, store);
+                memcpy(store ? memory : value, store ? value : memory, size);
+            } else {
+                memset(value, 0, size);
+            }
+        }
+    }
+}
+
+WL_API void wl_image_extent(struct wl_warp *warp, uint32_t site, uint32_t mask, uint32_t axis)
+{
+    WL_EACH_SET (number, mask)
+        warp->scratch[0].u32[number] = image_of((struct lane){warp, site, number}).extent[axis];
+}

@@ -1,0 +1,136 @@
+"""Modules, libraries and linking: code that the program hands over while it runs."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from warplens.cuda import fatbin
+from warplens.cuda.api.table import Unsigned, entry
+from warplens.cuda.call import Call
+from warplens.cuda.client import Client
+from warplens.cuda.images import image_bytes, ptx_in_image
+from warplens.cuda.modules import Function, Module
+from warplens.cuda.status import CudaError, require
+from warplens.engine.memory import Allocation
+
+# Between the modules of a linked image. To any other reader it is a comment.
+_SEPARATOR = b"\n// warplens: next module\n"
+
+
+def _file(call: Call, pointer: int) -> bytes:
+    """A relative path is the program's, whose working directory may not be ours."""
+    try:
+        return Path(f"/proc/{call.device.client_pid}/cwd", call.get_string(pointer)).read_bytes()
+    except OSError:
+        raise CudaError("FileNotFound") from None
+
+
+def _load(call: Call, result: int, images: list[bytes]) -> None:
+    capability = call.device.gpu.capability
+
+    def fetch(client: Client) -> list[str]:
+        return [text for image in images for text in ptx_in_image(image, capability)]
+
+    call.put_handle(result, Module(fetch, call.device.memory))
+
+
+@entry(
+    "cuModuleLoadData cuModuleLoadDataEx cuModuleLoadFatBinary cuLibraryLoadData cudaLibraryLoadData"
+)
+def load_data(call: Call, result: int, image: int) -> None:
+    require(image)
+    images = image_bytes(call.client, image)
+    _load(call, result, images[0].split(_SEPARATOR) if len(images) == 1 else images)
+
+
+@entry("cuModuleLoad cuLibraryLoadFromFile cudaLibraryLoadFromFile")
+def load_file(call: Call, result: int, path: int) -> None:
+    _load(call, result, [_file(call, path)])
+
+
+@entry("cuModuleUnload cuLibraryUnload cudaLibraryUnload", always=True)
+def unload(call: Call, handle: int) -> None:
+    module = call.device.lookup(handle, Module)
+    call.device.scheduler.wait(call.device.scheduler.unfinished(None))
+    with call.device.loading:
+        module.unload()
+
+
+@entry("cuLibraryGetModule")
+def library_module(call: Call, result: int, handle: int) -> None:
+    call.device.lookup(handle, Module)
+    call.put(result, "Q", handle)
+
+
+@entry("cuModuleGetLoadingMode", always=True)
+def loading_mode(call: Call, mode: int) -> None:
+    call.put(mode, "i", 2)  # Lazy.
+
+
+@entry("cuModuleGetFunction cuLibraryGetKernel cudaLibraryGetKernel")
+def get_function(call: Call, result: int, handle: int, name: int) -> None:
+    module, symbol = call.device.lookup(handle, Module), call.get_string(name)
+    with call.device.loading:
+        found = module.parsed(call.client, symbol).functions.get(symbol)
+    require(found and found.is_kernel, "SymbolNotFound")
+    call.put(result, "Q", call.device.singleton((module, symbol), lambda: Function(module, symbol)))
+
+
+@entry("cuModuleGetGlobal_v2 cuLibraryGetGlobal cuLibraryGetManaged cudaLibraryGetGlobal")
+def get_variable(call: Call, address: int, size: int, handle: int, name: int) -> None:
+    module, symbol = call.device.lookup(handle, Module), call.get_string(name)
+    with call.device.loading:
+        variable = module.variable(call.thread.ordinal, call.client, symbol)
+    call.put_if_wanted(address, "Q", variable.address)
+    call.put_if_wanted(size, "Q", variable.size)
+
+
+@dataclass
+class Link:
+    """Its result is the modules' PTX, which is linked when it is loaded."""
+
+    texts: list[bytes] = field(default_factory=list)
+    result: Allocation | None = None
+
+
+@entry("cuLinkCreate_v2")
+def create_link(call: Call, count: Unsigned, options: int, values: int, result: int) -> None:
+    call.put_handle(result, Link())
+
+
+def _add_to_link(call: Call, handle: int, image: bytes) -> None:
+    link = call.device.lookup(handle, Link)
+    module = Module(lambda _: ptx_in_image(image, call.device.gpu.capability), call.device.memory)
+    link.texts += map(os.fsencode, module.texts(call.client, "an input of cuLinkAddData"))
+
+
+@entry("cuLinkAddData_v2")
+def link_data(call: Call, handle: int, kind: Unsigned, data: int, size: int) -> None:
+    require(data and size <= fatbin.MAX_IMAGE_BYTES)
+    _add_to_link(call, handle, call.client.read(data, size))
+
+
+@entry("cuLinkAddFile_v2")
+def link_file(call: Call, handle: int, kind: Unsigned, path: int) -> None:
+    # The device runtime's library is not needed: its functions are built in.
+    if not call.get_string(path).endswith("libcudadevrt.a"):
+        _add_to_link(call, handle, _file(call, path))
+
+
+@entry("cuLinkComplete")
+def complete_link(call: Call, handle: int, image: int, size: int) -> None:
+    link = call.device.lookup(handle, Link)
+    data = _SEPARATOR.join(link.texts) + b"\0"
+    link.result = call.device.memory.allocate(len(data), "internal")
+    ctypes.memmove(link.result.address, data, len(data))
+    call.put(image, "Q", link.result.address)
+    call.put_if_wanted(size, "Q", len(data))
+
+
+@entry("cuLinkDestroy")
+def destroy_link(call: Call, handle: int) -> None:
+    if result := call.device.release(handle, Link).result:
+        call.device.memory.free(result)

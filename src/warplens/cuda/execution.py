@@ -1,0 +1,137 @@
+"""Compiling, running and recording a launch, and the launches that it makes in turn."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from math import prod
+
+from warplens.cuda.device import Device
+from warplens.cuda.faults import explain
+from warplens.cuda.modules import Function, unrunnable
+from warplens.cuda.names import demangle, short_name
+from warplens.cuda.status import UnsupportedError
+from warplens.cuda.streams import Stream
+from warplens.engine.abi import FaultKind
+from warplens.engine.launch import Executor, Launch, Outcome
+from warplens.engine.services import ChildLaunch
+from warplens.profile.log import STATUSES, LaunchRecord, Problem
+from warplens.ptx.syntax import PtxError
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a launch came from. `range` is the recorder's number for its NVTX ranges."""
+
+    stream: Stream
+    range: int
+
+
+def _label(launch: Launch) -> bytes:
+    return short_name(launch.kernel.kernel.entry.name).encode()[:255]
+
+
+def prepare_launch(device: Device, launch: Launch) -> None:
+    """Compiles the launch's code, unless that is done."""
+    if launch.is_compiled:
+        return
+    status, kernel = device.status, launch.kernel.kernel
+    with device.loading:
+        running, status.kernel, status.compiling = status.kernel, _label(launch), True
+        try:
+            launch.compile()
+        except PtxError as error:
+            raise unrunnable(demangle(kernel.entry.name), error, kernel.module) from None
+        finally:
+            status.kernel, status.compiling = running if status.blocks else b"", False
+
+
+def run_launch(device: Device, function: Function, launch: Launch, origin: Origin) -> None:
+    """As on a GPU, nothing runs after a fault."""
+    pending: list[tuple[Launch, ChildLaunch | None]] = [(launch, None)]
+    while pending and not device.fault:
+        current, child = pending.pop()
+        try:
+            current = _child_launch(device, current, child) if child else current
+        except UnsupportedError as error:
+            device.recorder.writer.problem(Problem("unsupported", error.subject, error.reason))
+            device.fault = "LaunchFailure"
+            break
+        outcome = _execute(device, current, origin)
+        if child is None and not outcome.children:
+            function.recent = launch.threads, outcome.end_ns - outcome.start_ns
+        pending += [(current, made) for made in reversed(outcome.children)]
+    device.unfinished_launches.discard(launch.grid_id)
+
+
+def _child_launch(device: Device, parent: Launch, child: ChildLaunch) -> Launch:
+    """It is measured if --kernel names it or, without that option, if its parent was."""
+    module, filters = parent.kernel.module, device.settings.filters
+    symbol = module.kernel_names.get(child.function, f"the kernel at {child.function:#x}")
+    try:
+        with device.loading:
+            kernel = module.kernel(symbol)
+    except PtxError as error:
+        raise unrunnable(demangle(symbol), error, module.module) from None
+    measured = filters.matches(symbol) if filters.kernels else parent.level is not None
+    launch = replace(
+        parent,
+        kernel=kernel,
+        grid=child.grid,
+        block=child.block,
+        parameters=child.parameters,
+        dynamic_shared=child.dynamic_shared,
+        level=device.settings.level if measured else None,
+        grid_id=next(device.launch_numbers) + 1,
+        cooperative=False,
+    )
+    prepare_launch(device, launch)
+    return launch
+
+
+def _execute(device: Device, launch: Launch, origin: Origin) -> Outcome:
+    status, recorder = device.status, device.recorder
+    status.kernel, status.blocks, status.blocks_taken = _label(launch), prod(launch.grid), 0
+    try:
+        executor = device.executors.pop()
+    except IndexError:
+        executor = Executor(device.heap, device.progress_address)
+    threads = device.board.begin(device.slot, device.settings.cpu_threads)
+    outcome = executor.run(launch, threads)
+    device.board.end(device.slot)
+    device.executors.append(executor)
+    for descriptor, text in ((1, outcome.output), (2, outcome.errors)):
+        if text:
+            device.output.put((descriptor, text))
+    record = LaunchRecord(
+        launch.grid_id - 1,
+        origin.stream.number,
+        outcome.start_ns,
+        outcome.end_ns - outcome.start_ns,
+        recorder.kernel_number(launch.kernel),
+        origin.range,
+        *launch.grid,
+        *launch.block,
+        launch.dynamic_shared,
+        threads,
+        origin.stream.device,
+        STATUSES.index("failed" if outcome.fault else "measured" if launch.level else "skipped"),
+    )
+    recorder.writer.launch(record, b"" if outcome.fault else outcome.counters.tobytes())
+    if outcome.fault:
+        _record_fault(device, launch, outcome)
+    status.launches += 1
+    status.kernel, status.blocks = b"", 0
+    if recorder.writer.failure:
+        status.write_error = recorder.writer.failure.errno or os.EX_IOERR
+    return outcome
+
+
+def _record_fault(device: Device, launch: Launch, outcome: Outcome) -> None:
+    if outcome.fault and outcome.fault.kind is FaultKind.HOST_EXHAUSTED:
+        kind, error = "unsupported", "LaunchOutOfResources"
+        reason = "There was not enough memory to run it. Raise `ulimit -v`, or lower --cpu-threads."
+    else:
+        kind, (error, reason) = "fault", explain(launch, outcome, device.memory)
+    device.recorder.writer.problem(Problem(kind, demangle(launch.kernel.kernel.entry.name), reason))
+    device.fault = error

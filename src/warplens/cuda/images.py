@@ -1,0 +1,79 @@
+"""Finding the PTX in whatever a program carries its kernels in: a fatbin, a cubin, or text."""
+
+from __future__ import annotations
+
+import io
+import re
+import struct
+
+from warplens.cuda import fatbin
+from warplens.cuda.client import Client
+from warplens.cuda.fatbin import FatbinError
+
+_ELF_MAGIC = b"\x7fELF"
+
+
+class NoPtxError(Exception):
+    pass
+
+
+def _text(image: bytes) -> str:
+    return image.partition(b"\0")[0].decode(errors="surrogateescape")
+
+
+def _ptx_in_cubin(cubin: bytes) -> list[str]:
+    """A cubin built with line information keeps its PTX, less the `.loc` lines."""
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
+    try:
+        sections = ELFFile(io.BytesIO(cubin)).iter_sections()
+        found = [s.data() for s in sections if s.name.startswith(".nv_debug_ptx_txt")]
+    except (ELFError, OverflowError, ValueError) as error:
+        raise FatbinError(f"its cubin is damaged ({error})") from None
+    text = _text(b"\n".join(found).replace(b"\0", b"\n"))
+    starts = [match.start() for match in re.finditer(r"^\s*\.version\b", text, re.MULTILINE)]
+    return [text[start:end] for start, end in zip(starts, [*starts[1:], len(text)], strict=False)]
+
+
+def ptx_in_fatbin(read: fatbin.Reader, address: int, capability: int) -> list[str]:
+    """The PTX of a fatbin or its wrapper: several modules if they were linked on the device."""
+    whole, parts = fatbin.unwrap(read, address)
+    texts = []
+    for part in parts or [whole]:
+        images = list(fatbin.list_images(read, part))
+        if image := fatbin.choose(images, fatbin.PTX, capability):
+            texts.append(_text(image.load(read)))
+        elif image := fatbin.choose(images, fatbin.CUBIN, capability):
+            texts += _ptx_in_cubin(image.load(read))
+    if not texts:
+        raise NoPtxError
+    return texts
+
+
+def ptx_in_image(image: bytes, capability: int) -> list[str]:
+    def read(address: int, size: int) -> bytes:
+        if address + size > len(image):
+            raise FatbinError("it is cut short")
+        return image[address : address + size]
+
+    if int.from_bytes(image[:4], "little") == fatbin.FATBIN_MAGIC:
+        return ptx_in_fatbin(read, 0, capability)
+    texts = _ptx_in_cubin(image) if image.startswith(_ELF_MAGIC) else [_text(image)]
+    if not any(".version" in text for text in texts):
+        raise NoPtxError
+    return texts
+
+
+def image_bytes(client: Client, address: int) -> list[bytes]:
+    """Copies an image from the program, which gives no size and may free it straight after."""
+    magic = client.read(address, 4)
+    if magic == _ELF_MAGIC:
+        programs, sections, *counts = struct.unpack("<32xQQ6xHHHH2x", client.read(address, 64))
+        size = max(programs + counts[0] * counts[1], sections + counts[2] * counts[3])
+        return [client.read(address, min(size, fatbin.MAX_IMAGE_BYTES))]
+    if int.from_bytes(magic, "little") not in (fatbin.FATBIN_MAGIC, fatbin.WRAPPER_MAGIC):
+        return [client.read_string(address)]
+    whole, parts = fatbin.unwrap(client.read, address)
+    sizes = {part: sum(struct.unpack("<6xHQ", client.read(part, 16))) for part in parts or [whole]}
+    return [client.read(part, min(size, fatbin.MAX_IMAGE_BYTES)) for part, size in sizes.items()]

@@ -1,0 +1,67 @@
+"""Textures and surfaces, named by object handles."""
+
+from __future__ import annotations
+
+from warplens.engine.builder import Value
+from warplens.engine.operation import Operation
+from warplens.engine.semantics.table import defines
+from warplens.ptx import isa
+from warplens.ptx.syntax import Address, PtxError, Register, leaves
+
+_GEOMETRIES = "1d 2d 3d a1d a2d"
+_COORDINATE_ROW = 4
+_EXTENTS = ("width", "height", "depth")
+
+
+def _put_place(op: Operation) -> tuple[int, bool]:
+    """Hands over the handle and coordinates. Returns the number of axes, and whether it has layers."""
+    place = op.operand(0)
+    if (
+        not isinstance(place, Address)
+        or not isinstance(place.base, Register)
+        or len(place.extra) > 1
+    ):
+        raise PtxError("texture references and separate samplers are not supported")
+    op.warp.field("index").store(op.read(place.base, "b64").spread(), 32)
+    geometry = op.instruction.pick(*_GEOMETRIES.split(), default="0d")
+    axes, layered = int(geometry[-2]), geometry[0] == "a"
+    given = [op.read(item, "b32") for operand in place.extra for item in leaves(operand)]
+    if len(given) < axes + layered:
+        raise PtxError(f"{op.instruction.mnemonic} has too few coordinates")
+    coordinates = given[layered : layered + axes] + [op.builder.i32(0)] * (3 - axes)
+    for row, value in enumerate([*coordinates[:2], given[0] if layered else coordinates[2]]):
+        op.warp.put(_COORDINATE_ROW + row, value)
+    return axes, layered
+
+
+@defines("tex", "u32 s32 f32", f"{_GEOMETRIES} v4 base level grad")
+@defines("tld4", "u32 s32 f32", "2d a2d v4 r g b a")
+def sample(op: Operation) -> list[Value]:
+    """No texture has mipmaps, so a level of detail changes nothing."""
+    if op.source_count > 1 + op.has("level") + 2 * op.has("grad"):
+        raise PtxError("texture offsets and depth comparisons are not supported")
+    axes, layered = _put_place(op)
+    gather = " rgba".index(op.instruction.pick(*"rgba", default=" "))
+    op.warp.call("wl_sample", "void", op.site, op.enabled, axes, layered, op.type == "s32", gather)
+    return [*(op.warp.take(row, "i32") for row in range(4)), op.builder.constant(1, "i1")]
+
+
+@defines(
+    "suld.b sust.b", "b8 b16 b32 b64", f"{_GEOMETRIES} v2 v4 trap clamp zero ca cg cs cv wb wt"
+)
+def surface(op: Operation) -> list[Value] | None:
+    stores, count = op.instruction.opcode == "sust", isa.vector_length(op.instruction)
+    _put_place(op)
+    for row, value in enumerate(op.elements(1)[:count] if stores else ()):
+        op.warp.put(row, value)
+    bounds = 1 if op.has("clamp") else 2 if op.has("zero") else 0
+    op.warp.call("wl_surface", "void", op.site, op.enabled, stores, op.bits // 8, count, bounds)
+    return None if stores else [op.warp.take(row, f"i{op.bits}") for row in range(count)]
+
+
+@defines("txq suq", "b32", " ".join(_EXTENTS))
+def extent(op: Operation) -> Value:
+    _put_place(op)
+    axis = _EXTENTS.index(op.instruction.pick(*_EXTENTS, default="width"))
+    op.warp.call("wl_image_extent", "void", op.site, op.enabled, axis)
+    return op.warp.take(0, "i32")

@@ -1,0 +1,71 @@
+"""Textures, graphs, device-side launches, ranges, several devices and the driver API."""
+
+import importlib.metadata
+
+import pytest
+from harness.programs import profile
+
+from warplens.native import native_path
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def features(build):
+    headers = importlib.metadata.distribution("nvidia-nvtx").locate_file("nvidia/cu13/include")
+    return build("features.cu", "-rdc=true", "-Xcompiler", f"-idirafter{headers}")
+
+
+def test_textures_filter_and_wrap_as_the_guide_defines(features):
+    run = profile(features, "textures")
+    assert (run.metrics("sample")["texture_requests"], run.metrics("paint")["texture_bytes"]) == (
+        6,
+        72,
+    )
+
+
+def test_graphs_run_in_dependency_order_and_each_launch_counts(features):
+    assert profile(features, "graphs").kernels["append"]["launches"] == 6
+
+
+def test_child_launches_are_in_every_total(features):
+    run = profile(features, "children")
+    assert {name: kernel["launches"] for name, kernel in run.kernels.items()} == {
+        "parent": 3,
+        "append": 3,
+    }
+    assert run.report["totals"]["metrics"]["threads"] == 6
+
+
+def test_ranges_label_and_choose_launches(features):
+    sql = "SELECT coalesce(range, '') FROM by_launch WHERE status = 'measured'"
+    for options, expected in {
+        "": ["", "solve/step", "solve", ""],
+        "--range step": ["solve/step"],
+        "--wait-for-start": ["solve/step", "solve", ""],
+    }.items():
+        assert [
+            name for (name,) in profile(features, "ranges", options=options.split()).query(sql)
+        ] == expected
+
+
+def test_each_device_has_its_own_variables(features):
+    run = profile(features, "devices", options=["--devices", 3])
+    assert run.query("SELECT device FROM by_launch") == [(0,), (2,), (2,)]
+
+
+@pytest.mark.parametrize("kind", ["-ptx", "-fatbin", "-cubin -lineinfo"])
+def test_the_driver_api_runs_any_image_from_many_contexts_at_once(build, kind):
+    headers = importlib.metadata.distribution("nvidia-cuda-runtime").locate_file(
+        "nvidia/cu13/include"
+    )
+    program = build(
+        "driver.cpp", f"-I{headers}", native_path("libcuda.so.1"), "-pthread", compiler="g++"
+    )
+    run = profile(program, build("small.cu", *kind.split()))
+    assert (run.kernels["twice"]["launches"], run.metrics("twice")["atomics"]) == (24, 12 * 96)
+
+
+def test_a_thousand_short_processes_are_all_counted(build):
+    run = profile("sh", "-c", f"seq 1000 | xargs -P 2 -I @ {build('small.cu')} 1")
+    assert run.kernels["twice"]["launches"] == 1000 and run.report["complete"]

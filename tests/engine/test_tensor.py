@@ -1,0 +1,131 @@
+"""Matrix instructions against NumPy, with fragments laid out by the ISA's own formulas."""
+
+import numpy as np
+import pytest
+from harness.engine import kernel_ptx
+
+RNG = np.random.default_rng(5)
+
+
+def registers(first, count):
+    return "{" + ", ".join(f"%r{first + i}" for i in range(count)) + "}"
+
+
+def move(opcode, pointer, first, count):
+    """Each lane's `count` words are consecutive."""
+    lines = [f"mad.wide.u32 %d1, %t, {4 * count}, %a{pointer};"]
+    for i in range(count):
+        operands = f"%r{first + i}", f"[%d1+{4 * i}]"
+        lines.append(f"{opcode}.global.b32 {', '.join(operands[:: 1 if opcode == 'ld' else -1])};")
+    return "\n".join(lines)
+
+
+def fragment(matrix, place, count):
+    return np.array(
+        [[matrix[place(lane >> 2, lane % 4, i)] for i in range(count)] for lane in range(32)]
+    )
+
+
+def accumulator(g, t, i):
+    return g + 8 * (i >= 2), 2 * t + (i & 1)
+
+
+LAYOUTS = {
+    "m16n8k16.row.col.f32.f16.f16.f32": (
+        16,
+        np.float16,
+        lambda g, t, i: (g + 8 * (i in (2, 3, 6, 7)), 2 * t + (i & 1) + 8 * (i >= 4)),
+        lambda g, t, i: (2 * t + (i & 1) + 8 * (i >= 2), g),
+    ),
+    "m16n8k8.row.col.f16.f16.f16.f16": (8, np.float16, accumulator, lambda g, t, i: (2 * t + i, g)),
+    "m16n8k8.row.col.f32.tf32.tf32.f32": (
+        8,
+        np.float32,
+        lambda g, t, i: (g + 8 * (i % 2), t + 4 * (i >= 2)),
+        lambda g, t, i: (t + 4 * i, g),
+    ),
+    "m16n8k32.row.col.s32.s8.s8.s32": (
+        32,
+        np.int8,
+        lambda g, t, i: (g + 8 * (i // 4 % 2), 4 * t + (i & 3) + 16 * (i >= 8)),
+        lambda g, t, i: (4 * t + (i & 3) + 16 * (i >= 4), g),
+    ),
+}
+
+
+@pytest.mark.parametrize("form", LAYOUTS)
+def test_mma_multiplies_fragments_in_the_isas_layout(engine, form):
+    k, dtype, place_a, place_b = LAYOUTS[form]
+    result_type = {"f32": np.float32, "f16": np.float16, "s32": np.int32}[form[-3:]]
+    a, b, c = (RNG.integers(-8, 9, shape) for shape in ((16, k), (k, 8), (16, 8)))
+    data = [fragment(a, place_a, k // 2).astype(dtype), fragment(b, place_b, k // 4).astype(dtype)]
+    data.append(fragment(c, accumulator, 4).astype(result_type))
+    counts = [array.nbytes // 128 for array in data]
+    operands = [registers(10 * i, count) for i, count in enumerate(counts)]
+    body = "".join(move("ld", i, 10 * i, count) for i, count in enumerate(counts))
+    body += f"mma.sync.aligned.{form} {registers(30, counts[2])}, {', '.join(operands)};"
+    result = engine.run(kernel_ptx(body + move("st", 2, 30, counts[2]), 3), *data)
+    assert data[2].tolist() == fragment(a @ b + c, accumulator, 4).tolist()
+    assert result["flops_tensor"] == (0 if dtype is np.int8 else 2 * 16 * 8 * k)
+
+
+@pytest.mark.parametrize("layout", ["row", "col"])
+@pytest.mark.parametrize(("m", "n"), [(16, 16), (32, 8), (8, 32)])
+def test_wmma_multiplies_tiles_of_larger_matrices(engine, m, n, layout):
+    whole = [RNG.integers(-8, 9, (48, 48)).astype(t) for t in (np.float16, np.float16, np.float32)]
+    a, b, c = (matrix if layout == "row" else matrix.T for matrix in whole)
+    expected = c.copy()
+    expected[:m, :n] += a[:m, :16].astype(np.float32) @ b[:16, :n]
+    shape, (ra, rb, rc) = f"m{m}n{n}k16", (registers(first, 8) for first in (0, 10, 20))
+    body = f"""
+        wmma.load.a.sync.aligned.{layout}.{shape}.global.f16 {ra}, [%a0], 48;
+        wmma.load.b.sync.aligned.{layout}.{shape}.f16 {rb}, [%a1], 48;
+        wmma.load.c.sync.aligned.{layout}.{shape}.global.f32 {rc}, [%a2], 48;
+        wmma.mma.sync.aligned.{layout}.{layout}.{shape}.f32.f32 {rc}, {ra}, {rb}, {rc};
+        wmma.store.d.sync.aligned.{layout}.{shape}.global.f32 [%a2], {rc}, 48;"""
+    result = engine.run(kernel_ptx(body, 3), *whole)
+    assert c.tolist() == expected.tolist()
+    assert (result["global_load_requests"], result["global_store_sectors"]) == (3, m * n // 8)
+    assert result["global_load_bytes"] == 32 * (m + n) + 4 * m * n
+
+
+@pytest.mark.parametrize(("pitch", "wavefronts"), [(16, 4), (128, 32)])
+@pytest.mark.parametrize("transpose", [False, True])
+def test_cp_async_then_ldmatrix(engine, transpose, pitch, wavefronts):
+    matrices, out = (
+        np.arange(256, dtype=np.uint16).reshape(4, 8, 8),
+        np.zeros((32, 4, 2), np.uint16),
+    )
+    body = f"""
+        .shared .align 128 .b8 s[4096]; mov.u32 %r9, s; mad.lo.u32 %r9, %t, {pitch}, %r9;
+        mad.wide.u32 %d2, %t, 16, %a0; cp.async.cg.shared.global [%r9], [%d2], 16; cp.async.wait_all;
+        ldmatrix.sync.aligned.m8n8.x4{".trans" * transpose}.shared.b16 {registers(0, 4)}, [%r9];"""
+    result = engine.run(kernel_ptx(body + move("st", 1, 0, 4), 2), matrices, out)
+    expected = matrices.transpose(0, 2, 1) if transpose else matrices
+    assert out.transpose(1, 0, 2).ravel().tolist() == expected.ravel().tolist()
+    assert (result["global_load_requests"], result["global_load_sectors"]) == (1, 16)
+    assert (result["shared_store_bytes"], result["shared_load_bytes"]) == (512, 512)
+    assert result["shared_store_wavefronts"] == result["shared_load_wavefronts"] == wavefronts
+
+
+def test_cp_async_fills_with_zeros_beyond_its_source_size(engine):
+    data = np.full((32, 8), 255, np.uint8)
+    body = """
+        .shared .align 8 .b8 s[256]; mov.u32 %r9, s; mad.lo.u32 %r9, %t, 8, %r9; rem.u32 %r1, %t, 9;
+        mad.wide.u32 %d2, %t, 8, %a0; cp.async.ca.shared.global [%r9], [%d2], 8, %r1;
+        cp.async.commit_group; cp.async.wait_group 0; ld.shared.b64 %d3, [%r9]; st.global.b64 [%d2], %d3;"""
+    result = engine.run(kernel_ptx(body), data)
+    assert data.tolist() == [[255 * (i < t % 9) for i in range(8)] for t in range(32)]
+    assert result["global_load_bytes"] == 8 * 28
+
+
+def test_an_mbarrier_holds_every_warp_until_all_have_arrived(engine):
+    out = np.zeros(96, np.int32)
+    body = """
+        .shared .b64 b; .shared .b32 n; setp.eq.u32 %p1, %t, 0;
+        @%p1 mbarrier.init.shared.b64 [b], 96; bar.sync 0;
+        red.shared.add.u32 [n], 1; mbarrier.arrive.shared.b64 %d1, [b];
+        L: mbarrier.test_wait.shared.b64 %p2, [b], %d1; @!%p2 bra L;
+        ld.shared.u32 %r1, [n]; mad.wide.u32 %d2, %t, 4, %a0; st.global.u32 [%d2], %r1;"""
+    engine.run(kernel_ptx(body), out, block=96)
+    assert out.tolist() == [96] * 96

@@ -1,0 +1,141 @@
+// features CASE: textures, graphs, device-side launches, ranges and several devices.
+extern "C" cudaError_t cudaProfilerStart();
+#include <nvtx3/nvToolsExt.h>
+
+#include <map>
+
+#include "check.h"
+
+__global__ void append(int *value, int digit) { *value = *value * 10 + digit; }
+
+__global__ void sample(cudaTextureObject_t blended, cudaTextureObject_t wrapped, cudaTextureObject_t bytes, float *out)
+{
+    out[0] = tex2D<float>(blended, 1.75f, 1.0f);
+    out[1] = tex2D<float>(blended, -5, 9);
+    out[2] = tex2D<float>(wrapped, 1.3f, -0.25f);
+    out[3] = tex1Dfetch<float>(bytes, 1);
+    out[4] = tex1Dfetch<float>(bytes, 400);
+    out[5] = tex2Dgather<float4>(blended, 1.0f, 1.0f).x;
+}
+__global__ void paint(cudaSurfaceObject_t surface)
+{
+    surf2Dwrite(float(10 * threadIdx.y + threadIdx.x), surface, 4 * threadIdx.x, threadIdx.y, cudaBoundaryModeZero);
+}
+
+void textures()
+{
+    cudaChannelFormatDesc format = cudaCreateChannelDesc<float>();
+    cudaResourceDesc resource = {cudaResourceTypeArray}, linear = {cudaResourceTypeLinear};
+    cudaTextureDesc description = {};
+    cudaTextureObject_t blended, wrapped, bytes;
+    cudaSurfaceObject_t surface;
+    OK(cudaMallocArray(&resource.res.array.array, &format, 4, 2, cudaArraySurfaceLoadStore));
+    OK(cudaCreateSurfaceObject(&surface, &resource));
+    paint<<<1, dim3(6, 3)>>>(surface);
+    description.filterMode = cudaFilterModeLinear;
+    OK(cudaCreateTextureObject(&blended, &resource, &description, nullptr));
+    description.filterMode = cudaFilterModePoint, description.normalizedCoords = 1;
+    OK(cudaCreateTextureObject(&wrapped, &resource, &description, nullptr));
+    unsigned char *data = managed<unsigned char>(512);
+    memset(data, 51, 512);
+    linear.res.linear = {data, cudaCreateChannelDesc<unsigned char>(), 400};
+    description = {}, description.readMode = cudaReadModeNormalizedFloat;
+    OK(cudaCreateTextureObject(&bytes, &linear, &description, nullptr));
+    float *out = managed<float>(6), back[2][4];
+    sample<<<1, 1>>>(blended, wrapped, bytes, out);
+    OK(cudaMemcpy2DFromArray(back, 16, resource.res.array.array, 0, 0, 16, 2, cudaMemcpyDefault));
+    CHECK(back[1][3] == 13 && back[1][0] == 10);
+    CHECK(out[0] == 6.25f && out[1] == 10 && out[2] == 11 && out[3] == 0.2f && out[4] == 0 && out[5] == 10);
+}
+
+void graphs()
+{
+    int *value = managed<int>(1), host = 0, digit = 3;
+    cudaStream_t a, b;
+    cudaEvent_t event;
+    cudaGraph_t graph;
+    cudaGraphExec_t instance;
+    OK(cudaStreamCreate(&a));
+    OK(cudaStreamCreate(&b));
+    OK(cudaEventCreate(&event));
+    OK(cudaStreamBeginCapture(a, cudaStreamCaptureModeGlobal));
+    append<<<1, 1, 0, a>>>(value, 1);
+    OK(cudaEventRecord(event, a));
+    OK(cudaStreamWaitEvent(b, event));
+    append<<<1, 1, 0, b>>>(value, 2);
+    OK(cudaMemcpyAsync(&host, value, 4, cudaMemcpyDeviceToHost, b));
+    OK(cudaEventRecord(event, b));
+    OK(cudaStreamWaitEvent(a, event));
+    OK(cudaStreamEndCapture(a, &graph));
+    OK(cudaDeviceSynchronize());
+    CHECK(*value == 0);
+    cudaGraphNode_t root, added;
+    size_t count = 1;
+    void *arguments[] = {&value, &digit};
+    cudaKernelNodeParams node = {(void *)append, 1, 1, 0, arguments};
+    OK(cudaGraphGetRootNodes(graph, &root, &count));
+    OK(cudaGraphAddKernelNode(&added, graph, nullptr, 0, &node));
+    OK(cudaGraphAddDependencies(graph, &added, &root, nullptr, 1));
+    OK(cudaGraphInstantiate(&instance, graph));
+    OK(cudaGraphLaunch(instance, a));
+    digit = 4;
+    OK(cudaGraphExecKernelNodeSetParams(instance, added, &node));
+    OK(cudaGraphLaunch(instance, a));
+    OK(cudaStreamSynchronize(a));
+    CHECK(host == 312412);
+}
+
+__global__ void parent(int *value, int depth)
+{
+    append<<<1, 1, 0, cudaStreamTailLaunch>>>(value, depth);
+    if (depth < 3)
+        parent<<<1, 1>>>(value, depth + 1);
+}
+
+void children()
+{
+    int *value = managed<int>(1);
+    parent<<<1, 1>>>(value, 1);
+    OK(cudaDeviceSynchronize());
+    CHECK(*value == 321);
+}
+
+void ranges()
+{
+    int *value = managed<int>(1);
+    append<<<1, 1>>>(value, 1);
+    nvtxRangeId_t whole = nvtxRangeStartA("solve");
+    nvtxRangePushA("step");
+    OK(cudaProfilerStart());
+    append<<<1, 1>>>(value, 2);
+    nvtxRangePop();
+    append<<<1, 1>>>(value, 3);
+    nvtxRangeEnd(whole);
+    append<<<1, 1>>>(value, 4);
+}
+
+__device__ int own_copy;
+__global__ void bump() { own_copy++; }
+
+void devices()
+{
+    int count, seen;
+    OK(cudaGetDeviceCount(&count));
+    CHECK(count == 3);
+    for (int device : {0, 2, 2}) {
+        OK(cudaSetDevice(device));
+        bump<<<1, 1>>>();
+    }
+    for (int device = 0; device < 3; device++) {
+        OK(cudaSetDevice(device));
+        OK(cudaMemcpyFromSymbol(&seen, own_copy, sizeof seen));
+        CHECK(seen == (device == 2 ? 2 : device == 0));
+    }
+}
+
+int main(int, char **argv)
+{
+    std::map<std::string, void (*)()> cases = {{"textures", textures}, {"graphs", graphs}, {"children", children}, {"ranges", ranges}, {"devices", devices}};
+    cases.at(argv[1])();
+    puts("passed");
+}
