@@ -34,19 +34,22 @@ target_link_libraries(warplens_preload PRIVATE Threads::Threads ${CMAKE_DL_LIBS}
 install(TARGETS warplens_preload DESTINATION warplens/lib)
 
 function(add_stand_in file entries version)
-  add_library(${entries} SHARED native/preload/stand_in.c)
-  target_compile_definitions(${entries} PRIVATE
+  string(MAKE_C_IDENTIFIER ${file} target)
+  add_library(${target} SHARED native/preload/stand_in.c)
+  target_compile_definitions(${target} PRIVATE
     WL_ENTRIES="entries/${entries}.def" WL_VERSION="${version}")
-  set_target_properties(${entries} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME ${file})
-  target_link_libraries(${entries} PRIVATE warplens_preload)
+  set_target_properties(${target} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME ${file})
+  target_link_libraries(${target} PRIVATE warplens_preload)
   if(version)
-    # Programs ask for the runtime's symbols at a version named after the file.
-    file(WRITE ${CMAKE_BINARY_DIR}/${entries}.map "${file} { global: *; };\n")
-    target_link_options(${entries} PRIVATE -Wl,--version-script=${CMAKE_BINARY_DIR}/${entries}.map)
+    # Programs ask for these symbols at a version named after the file.
+    file(WRITE ${CMAKE_BINARY_DIR}/${target}.map "${file} { global: *; };\n")
+    target_link_options(${target} PRIVATE -Wl,--version-script=${CMAKE_BINARY_DIR}/${target}.map)
   endif()
-  install(TARGETS ${entries} DESTINATION warplens/lib)
+  install(TARGETS ${target} DESTINATION warplens/lib)
 endfunction()
 
 add_stand_in(libcudart.so.12 runtime12 12)
 add_stand_in(libcudart.so.13 runtime13 13)
+add_stand_in(libcublas.so.12 blas 100)
+add_stand_in(libcublas.so.13 blas 100)
 add_stand_in(libcuda.so.1 driver 0)

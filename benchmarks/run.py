@@ -2,7 +2,7 @@
 
     python benchmarks/run.py [--threads N] [KERNEL ...]
 
-Needs g++ and Debian's pocl-opencl-icd and ocl-icd-opencl-dev, and an otherwise idle machine.
+Needs the `dev` extra, g++ and Debian's pocl-opencl-icd and ocl-icd-opencl-dev, and an otherwise idle machine.
 With kernel names, it measures only those. The exit status is 1 if a target is missed.
 """
 
@@ -50,6 +50,28 @@ def time_kernels(commands: dict[str, list[str]], threads: int) -> dict[str, Time
                     sys.exit(f"{name}: {side} computed {checksum}, not {checksums[name]}")
                 times[side][name] = min(times[side].get(name, math.inf), float(seconds))
     return times
+
+
+def show_libraries(work: Path, threads: int, pocl_product: float) -> None:
+    """Kernels that have no OpenCL twin, each beside the nearest thing that does the same job."""
+    environment = dict(
+        os.environ, WARPLENS_CACHE_DIR=str(work / "cold"), OMP_NUM_THREADS=str(threads)
+    )
+    times = {"PoCL's tiled": pocl_product}
+    for program in ([work / "libraries"], [sys.executable, HERE / "softmax.py"]):
+        command = warplens(work, "-q", "--cpu-threads", threads, *program)
+        for line in subprocess.check_output(command, env=environment, text=True).splitlines():
+            name, _, seconds = line.rpartition(" ")
+            times[name] = float(seconds)
+    print(f"\n{'kernel':<16}{'warplens ms':>12}   {'peer':<18}{'ms':>8}{'ratio':>8}")
+    for name, peer in (
+        ("tensor", "PoCL's tiled"),
+        ("thrust sort", "std::sort"),
+        ("triton softmax", "torch.softmax"),
+    ):
+        ours, theirs = 1000 * times[name], 1000 * times[peer]
+        print(f"{name:<16}{ours:12.3f}   {peer:<18}{theirs:8.3f}{ours / theirs:8.2f}")
+    print(f"The first sort, from a cold cache, took {times['first sort']:.1f} s.\n")
 
 
 def start_up_seconds(work: Path, cold: bool) -> float:
@@ -119,7 +141,9 @@ def main() -> int:
             print(f"{name:<16}{pocl:10.3f}{ours:14.3f}{ratio:8.2f}")
         if options.kernels:
             return 0
-        print()
+        flags = ["-O2", "-arch=compute_80", HERE / "libraries.cu", "-o", work / "libraries"]
+        subprocess.run([require_nvcc(), *flags], check=True)
+        show_libraries(work, options.threads, times["pocl"]["tiled"])
         judge("empty launch and synchronise, over PoCL's", ratios.pop("empty"), 10)
         judge(
             "kernel time over PoCL's, geometric mean", statistics.geometric_mean(ratios.values()), 3

@@ -87,6 +87,7 @@ PARTS: dict[str, Callable[[], str]] = {
     ),
     "instructions": instructions,
     "runtime": lambda: entries("cuda"),
+    "blas": lambda: entries("cublas"),
     "driver": lambda: entries("cu[A-Z]"),
 }
 

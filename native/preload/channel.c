@@ -285,6 +285,13 @@ uint64_t wl_request(const struct wl_entry *entry, const uint64_t arguments[WL_AR
     return result;
 }
 
+/* For the adapters that run in a Python program: a subject, a newline, and what to say of it. */
+WL_EXPORT void wl_note(const char *text)
+{
+    static const struct wl_entry entry = {.name = "wlNote"};
+    wl_request(&entry, NULL, text, strlen(text));
+}
+
 uint64_t wl_report_uncaptured(const char *path)
 {
     static const struct wl_entry entry = {.name = "wlUncaptured"};

@@ -18,7 +18,7 @@ typedef uint64_t wl_handler(const struct wl_entry *entry, uint64_t arguments[WL_
 
 struct wl_entry {
     const char *name;
-    /* The runtime's major version, or 0 for the driver. */
+    /* The runtime's major version, 0 for the driver, or 100 for cuBLAS. */
     uint64_t version;
     /* Chosen at the first call. */
     wl_handler *_Atomic handler;

@@ -66,6 +66,20 @@ def test_the_driver_api_runs_any_image_from_many_contexts_at_once(build, kind):
     assert (run.kernels["twice"]["launches"], run.metrics("twice")["atomics"]) == (24, 12 * 96)
 
 
+def test_common_cublas_calls_are_served_unmeasured_and_others_are_named(build):
+    program = build("blas.cu", "-Xlinker", native_path("libcublas.so.13"))
+    run = profile(program)
+    assert list(run.kernels) == ["own"] and run.report["complete"]
+    assert [item["name"][6:] for item in run.report["unmeasured"]] == [
+        "Sgemm",
+        "Sgemv",
+        "Saxpy",
+        "Sdot",
+    ]
+    refused = profile(program, "more", status=125)
+    assert refused.stdout == "15\n" and "cublasStrsv" in refused.stderr
+
+
 def test_a_thousand_short_processes_are_all_counted(build):
     run = profile("sh", "-c", f"seq 1000 | xargs -P 2 -I @ {build('small.cu')} 1")
     assert run.kernels["twice"]["launches"] == 1000 and run.report["complete"]

@@ -40,6 +40,42 @@ def test_python_front_ends(script):
     ]
 
 
+def test_triton_gives_python_lines_and_its_tuning_is_pinned():
+    run = profile(sys.executable, EXAMPLES / "triton_saxpy.py")
+    sources = [
+        line["source"] for line in run.kernels["saxpy"]["lines"] if line["metrics"]["flops_fp32"]
+    ]
+    # The last block's masked lanes load nothing, but they do compute.
+    metrics = run.metrics("saxpy")
+    assert (run.stdout, metrics["global_load_bytes"], metrics["flops_fp32"]) == (
+        f"{N * N}\n",
+        8 * N,
+        2 * 20 * 512,
+    )
+    assert max(line["line"] for line in run.kernels["saxpy"]["lines"]) == 14
+    assert [source[:8] for source in sources] == ["tl.store"] and run.kernels["saxpy"][
+        "launches"
+    ] == 1
+    assert any("BLOCK: 512" in item["reason"] for item in run.report["unmeasured"])
+
+
+def test_numba_gives_python_lines():
+    run = profile(sys.executable, EXAMPLES / "numba_saxpy.py")
+    ((kernel,), flops) = run.report["kernels"], "flops_fp32"
+    lines = {
+        line["source"]: line["metrics"][flops] for line in kernel["lines"] if line["metrics"][flops]
+    }
+    assert run.stdout == f"{N * N}\n" and lines == {"y[i] += np.float32(2) * x[i]": 2 * N}
+
+
+def test_a_programs_own_sitecustomize_still_runs(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('mine')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert (
+        profile(sys.executable, "-c", "pass").stdout.count("mine") == 2
+    )  # warplens's, and the program's.
+
+
 def test_thrust_sorts(build):
     run = profile(build("../../examples/thrust_sort.cu"))
     assert run.stdout == "sorted\n"

@@ -74,7 +74,8 @@ def test_printf_formats_as_c_does_in_the_programs_own_stream(build):
 
 def test_every_handler_is_for_an_entry_that_cuda_has():
     exported = b"".join(
-        native_path(n).read_bytes() for n in ("libcudart.so.12", "libcudart.so.13", "libcuda.so.1")
+        native_path(n).read_bytes()
+        for n in ("libcudart.so.12", "libcudart.so.13", "libcuda.so.1", "libcublas.so.13")
     )
     assert [
         name for name in ENTRIES if name[:2] != "wl" and b"\0%s\0" % name.encode() not in exported

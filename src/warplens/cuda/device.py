@@ -82,7 +82,7 @@ class Device:
         self.symbols: dict[int, tuple[Module, str]] = {}
         self.owned: dict[int, int] = {}
         self.registrations: dict[int, Registration] = {}
-        self.shared_pages: dict[int, tuple[Allocation, int]] = {}
+        self.shared_pages: dict[int, Allocation] = {}
         self.limits: dict[int, int] = {}
         self.flags = 0
         self.ranges: dict[int, str] = {}

@@ -10,7 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-DRIVER = 0
+# What a request gives as its version, if it is not a runtime's.
+DRIVER, BLAS = 0, 100
 
 
 @cache

@@ -44,6 +44,7 @@ class CudaError(Exception):
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
+        self.name = name
         self.code = code_of(name)
 
 

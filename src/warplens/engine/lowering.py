@@ -10,6 +10,7 @@ from warplens.engine.control import generate_function
 from warplens.engine.layout import Layout, lay_out_frame
 from warplens.engine.warp import Unit, Variant
 from warplens.probes.ir import Plan
+from warplens.ptx import isa
 from warplens.ptx.dependence import polling_loops
 from warplens.ptx.graph import Graph, build_graph, waiting_routines
 from warplens.ptx.kernel import Kernel
@@ -20,6 +21,7 @@ from warplens.ptx.schedule import plan_schedule
 _STACK_PER_INSTRUCTION = 1024
 _RECURSION_STACK = 16 << 20
 _RECURSION_LOCAL = 64 << 10
+_MAX_SPLICED_SYNCS = 64
 _ATTRIBUTES = (
     'attributes #0 = { nounwind noinline "prefer-vector-width"="512" '
     '"min-legal-vector-width"="512" }'
@@ -36,6 +38,14 @@ class Needs:
     polls: bool
 
 
+def _is_crowded(graph: Graph) -> bool:
+    """With polling, lanes could be parked at every sync at once, and the code grows quadratically."""
+    syncs = sum(
+        bool(isa.sync_kind(node.instructions[0])) for node in graph.nodes if node.instructions
+    )
+    return syncs > _MAX_SPLICED_SYNCS
+
+
 class Structure:
     """The control flow of each function that gets code of its own. No variant changes it."""
 
@@ -50,6 +60,8 @@ class Structure:
             if name in self.graphs:
                 continue
             graph, loops = order_graph(build_graph(kernel, name, waiting))
+            if _is_crowded(graph) and polling_loops(kernel, graph, loops, waiting):
+                graph, loops = order_graph(build_graph(kernel, name, frozenset()))
             self.graphs[name] = graph
             self.polling[name] = polling_loops(kernel, graph, loops, waiting)
             self.callees[name] = {

@@ -35,6 +35,8 @@ def capture_environment(socket_name: str, scratch: Path) -> dict[str, str]:
     extend("LD_PRELOAD", *(directory / name for name in _PRELOADED))
     extend("LD_LIBRARY_PATH", directory, scratch)
     environment["NVTX_INJECTION64_PATH"] = str(directory / _PRELOADED[0])
+    site = str(Path(__file__).with_name("python_site"))
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [site, environment.get("PYTHONPATH")]))
     # CuPy would otherwise compile, and cache, machine code only.
     environment.update(CUPY_COMPILE_WITH_PTX="1", CUPY_CACHE_DIR=str(cache_directory() / "cupy"))
     extend("ASAN_OPTIONS", "verify_asan_link_order=0")

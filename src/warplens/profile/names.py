@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 
 def _without_last_group(name: str, opening: str, closing: str) -> str:
     depth = 0
@@ -13,8 +15,8 @@ def _without_last_group(name: str, opening: str, closing: str) -> str:
 
 
 def without_parameters(name: str) -> str:
-    """Also without the return type, which a template's name has."""
-    return _without_last_group(name, "(", ")").removeprefix("void ")
+    """Also without the return type, which a template's name has, and ABI tags, which Numba's has."""
+    return re.sub(r"\[abi:\w+\]", "", _without_last_group(name, "(", ")").removeprefix("void "))
 
 
 def without_template(name: str) -> str:

@@ -16,7 +16,9 @@ from warplens.engine.program import LoadedKernel
 
 # No registers are allocated here. This many never limits occupancy.
 REGISTERS = 32
-MAX_DYNAMIC_SHARED, SHARED_CARVEOUT = 8, 9
+MAX_DYNAMIC_SHARED = 8
+# The cache carve-out, and how clusters would be scheduled.
+_PREFERENCES = (9, 14, 15)
 
 
 def find_function(call: Call, handle: int) -> Function:
@@ -105,7 +107,7 @@ def set_attribute(call: Call, handle: int, attribute: Unsigned, value: Int) -> N
         require(0 <= value <= call.device.gpu.shared_per_block - kernel.layout.static_shared_bytes)
         function.dynamic_shared_limit = value
     else:
-        require(attribute >= SHARED_CARVEOUT)
+        require(attribute in _PREFERENCES)
 
 
 @entry("cudaGetKernel cudaGetFuncBySymbol cuKernelGetFunction")

@@ -112,8 +112,7 @@ def _pages(address: int, size: int) -> tuple[int, int]:
 
 @entry("cudaHostRegister cuMemHostRegister_v2")
 def register_host_memory(call: Call, address: int, size: int) -> None:
-    """Maps the range's pages into device memory too. Ranges may share a page, as neighbours on
-    the heap do; the pages of all that touch are then moved together."""
+    """Maps the range's pages into device memory too."""
     device = call.device
     require(address and size and not device.memory.holds(address))
     with device.loading:
@@ -122,8 +121,7 @@ def register_host_memory(call: Call, address: int, size: int) -> None:
             require(not overlaps, "HostMemoryAlreadyRegistered")
         start, length = _pages(address, size)
         if any(
-            at < start + length and start < at + a.size
-            for at, (a, _) in device.shared_pages.items()
+            at < start + length and start < at + a.size for at, a in device.shared_pages.items()
         ):
             raise UnsupportedError(
                 call.request.name,
@@ -134,7 +132,7 @@ def register_host_memory(call: Call, address: int, size: int) -> None:
         if not call.client.share_pages(start, length, pages.address):
             device.memory.free(pages)
             raise CudaError("InvalidValue")
-        device.shared_pages[start] = pages, 1
+        device.shared_pages[start] = pages
         device.registrations[address] = Registration(address, size, pages.address + address - start)
 
 
@@ -146,7 +144,7 @@ def unregister_host_memory(call: Call, address: int) -> None:
         require(address in device.registrations, "HostMemoryNotRegistered")
         start, length = _pages(address, device.registrations.pop(address).size)
         call.client.share_pages(start, length, 0)
-        device.memory.free(device.shared_pages.pop(start)[0])
+        device.memory.free(device.shared_pages.pop(start))
 
 
 @entry("cudaHostGetDevicePointer cuMemHostGetDevicePointer_v2")

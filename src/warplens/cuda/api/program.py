@@ -12,6 +12,7 @@ from warplens.cuda.device import Device
 from warplens.cuda.images import ptx_in_fatbin
 from warplens.cuda.modules import Function, Module
 from warplens.cuda.status import CudaError, UnsupportedError
+from warplens.profile.log import Problem
 
 
 def _fatbin_module(device: Device, address: int) -> Module:
@@ -87,6 +88,12 @@ def mark_range(call: Call, opens: int, domain: int, number: int) -> int:
     elif own:
         del stack[own[-1]]
     return len(own) - (not opens)
+
+
+@entry("wlNote", always=True)
+def note(call: Call) -> None:
+    subject, _, text = call.request.payload.decode(errors="replace").partition("\n")
+    call.device.recorder.writer.problem(Problem("skipped", subject, text))
 
 
 @entry("wlUncaptured", always=True)

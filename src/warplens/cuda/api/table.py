@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from warplens.cuda.call import Call
 from warplens.cuda.client import REGISTER_ARGUMENTS
-from warplens.cuda.interface import DRIVER
+from warplens.cuda.interface import BLAS, DRIVER
 from warplens.cuda.status import CudaError, UnsupportedError, code_of
 from warplens.engine.memory import OutOfMemoryError
 from warplens.profile.log import Problem
@@ -27,6 +27,8 @@ Triple = tuple[int, int, int]
 Pitched = tuple[int, int, int, int]
 
 Handler = TypeVar("Handler", bound=Callable[..., int | None])
+_BLAS_STATUSES = {"InitializationError": 1, "InvalidValue": 7, "NotSupported": 15}
+_BLAS_EXECUTION_FAILED = 13
 _LOW = 0xFFFF_FFFF
 _DECODERS: dict[str, tuple[int, Callable[[tuple[int, ...], int], Any]]] = {
     "int": (1, lambda words, at: words[at]),
@@ -89,7 +91,7 @@ def _invoke(call: Call) -> int:
     if prepared is None:
         raise UnsupportedError(
             plain_name(request.name),
-            "This call is not supported, so it returned cudaErrorNotSupported. The manual's "
+            "This call is not supported, so it returned an error. The manual's "
             "compatibility page lists the calls that are; avoid this one in the run that you profile.",
         )
     found, places = prepared
@@ -108,6 +110,8 @@ def handle(call: Call) -> int:
     except CudaError as error:
         if isinstance(error, UnsupportedError):
             call.device.recorder.writer.problem(Problem("unsupported", error.subject, error.reason))
+        if call.request.version == BLAS:
+            return _BLAS_STATUSES.get(error.name, _BLAS_EXECUTION_FAILED)
         if call.request.version != DRIVER and error.code != code_of("NotReady"):
             call.thread.last_error = error.code
         return error.code

@@ -1,0 +1,14 @@
+"""Has Numba load its kernels as PTX, where it would link them to machine code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+
+def adapt_code_library(codegen: Any, note: Callable[[str, str], None]) -> None:
+    def linked_ptx(self: Any, cc: Any = None) -> Any:
+        text = self.get_lto_ptx(cc=cc) if self._lto else self.get_asm_str(cc=cc)
+        return codegen.driver.ObjectCode.from_ptx(text.encode())
+
+    codegen.CUDACodeLibrary.get_cubin = linked_ptx

@@ -1,0 +1,45 @@
+// Compares its own product with cuBLAS's. The declarations spare the tests a 400 MB library.
+#include "check.h"
+
+extern "C" {
+int cublasCreate_v2(void **);
+int cublasSgemm_v2(void *, int, int, int, int, int, float *, float *, int, float *, int, float *, float *, int);
+int cublasSgemv_v2(void *, int, int, int, float *, float *, int, float *, int, float *, float *, int);
+int cublasSaxpy_v2(void *, int, float *, float *, int, float *, int);
+int cublasSdot_v2(void *, int, float *, int, float *, int, float *);
+int cublasStrsv_v2(void *);
+}
+
+const int M = 5, N = 3, K = 4, LD = 7;
+
+// Column-major: c = 2 * transpose(a) * b.
+__global__ void own(const float *a, const float *b, float *c)
+{
+    for (int k = 0; k < K; k++)
+        c[threadIdx.y * LD + threadIdx.x] += 2 * a[threadIdx.x * LD + k] * b[threadIdx.y * LD + k];
+}
+
+int main(int argc, char **)
+{
+    float *a = managed<float>(64), *b = managed<float>(64), *c = managed<float>(64), *d = managed<float>(64);
+    float two = 2, zero = 0, minus = -1, dot, expected = 0;
+    for (int i = 0; i < 64; i++)
+        a[i] = i % 5, b[i] = i % 3 - 1;
+    void *handle;
+    OK(cublasCreate_v2(&handle));
+    own<<<1, dim3(M, N)>>>(a, b, c);
+    d[0] = NAN;
+    OK(cublasSgemm_v2(handle, 1, 0, M, N, K, &two, a, LD, b, LD, &zero, d, LD));
+    for (int i = 0; i < 64; i++)
+        CHECK(c[i] == d[i]);
+    OK(cublasSgemv_v2(handle, 1, K, M, &two, a, LD, b, 1, &minus, d, 1));
+    OK(cublasSaxpy_v2(handle, M, &two, a, -1, d, 1));
+    for (int i = 0; i < M; i++) {
+        CHECK(d[i] == 2 * a[M - 1 - i]);
+        expected += d[i] * b[2 * i];
+    }
+    OK(cublasSdot_v2(handle, M, d, 1, b, 2, &dot));
+    CHECK(dot == expected);
+    if (argc > 1)
+        printf("%d\n", cublasStrsv_v2(handle));
+}
