@@ -46,7 +46,8 @@ int main()
     };
     auto start = std::chrono::steady_clock::now();
     sort();
-    printf("first sort %f\n", std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    printf("first sort %f\n",
+           std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     printf("thrust sort %f\n", median_seconds(repeats, sort));
     printf("std::sort %f\n", median_seconds(repeats, [&] {
                expected = keys;

@@ -151,6 +151,7 @@ def main() -> int:
         judge("kernel time over PoCL's, worst", max(ratios.values()), 10)
         judge("seconds to profile a vector add, cold cache", start_up_seconds(work, cold=True), 1.5)
         print(f"{'the same, warm cache':<58}{start_up_seconds(work, cold=False):8.2f}")
+        peak_mib(work, 1, 1)  # So that no measured run has to compile.
         base = peak_mib(work, 10_000, 1)
         judge(
             f"memory with 100,000 launches, over 10,000 ({base:.0f} MiB)",

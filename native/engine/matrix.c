@@ -219,7 +219,8 @@ static struct wl_traffic move_tile(struct wl_warp *warp, struct wl_form form, ui
             for (unsigned half = 0; form.operation == WL_STORE && half < piece / 8; half++)
                 memcpy(&warp->scratch[half].u64[lane], places[lane] + 8 * half, 8);
         }
-        struct wl_traffic part = wl_access(warp, form, WL_ALL_LANES >> (32 - count), address, 0, 0, 0, 0);
+        struct wl_traffic part =
+            wl_access(warp, form, WL_ALL_LANES >> (32 - count), address, 0, 0, 0, 0);
         for (unsigned lane = 0; form.operation == WL_LOAD && lane < count; lane++)
             for (unsigned half = 0; half < piece / 8; half++)
                 memcpy(places[lane] + 8 * half, &warp->scratch[half].u64[lane], 8);
@@ -228,7 +229,8 @@ static struct wl_traffic move_tile(struct wl_warp *warp, struct wl_form form, ui
     for (int space = 0; space < WL_GENERIC; space++)
         warp->space_lanes[space] = warp->space_lanes[space] ? WL_ALL_LANES : 0;
     if (total.ideal) {
-        uint64_t sectors = 0, next = 0, distinct = length + (lines - 1) * (stride < length ? stride : length);
+        uint64_t sectors = 0, next = 0,
+                 distinct = length + (lines - 1) * (stride < length ? stride : length);
         for (unsigned line = 0; line < lines; line++, address += stride) {
             uint64_t end = (address + length + 31) / 32;
             sectors += end - (address / 32 > next ? address / 32 : next);
@@ -257,7 +259,8 @@ WL_API struct wl_traffic wl_move_fragment(struct wl_warp *warp, struct wl_form f
             extract(warp->scratch, bits, i, &values);
         unsigned at = offset(f, i, down, across) * bits;
         WL_EACH_LANE (lane)
-            memcpy(tile + (origins[lane] + at) / 8, bits < 64 ? (void *)&values.u32[lane] : &values.u64[lane], bits / 8);
+            memcpy(tile + (origins[lane] + at) / 8,
+                   bits < 64 ? (void *)&values.u32[lane] : &values.u64[lane], bits / 8);
     }
     struct wl_traffic traffic = move_tile(warp, form, address, (uint64_t)stride * bits / 8,
                                           f.rows * f.columns / line, line * bits / 8, tile);

@@ -29,8 +29,11 @@ struct lane {
 static _Noreturn void fail(struct lane lane, uint64_t address, uint32_t width, bool store)
 {
     wl_fail(lane.warp, lane.number,
-            (struct wl_fault){.kind = WL_WILD_ADDRESS, .site = lane.site, .address = address,
-                              .width = width, .is_store = store});
+            (struct wl_fault){.kind = WL_WILD_ADDRESS,
+                              .site = lane.site,
+                              .address = address,
+                              .width = width,
+                              .is_store = store});
 }
 
 static void *checked(struct lane lane, uint64_t address, uint32_t width, bool store)
@@ -119,7 +122,8 @@ WL_API void wl_sample(struct wl_warp *warp, uint32_t site, uint32_t mask, uint32
         }
         union texel result = blends ? (union texel){0} : fetch(lane, &image, corner);
         for (unsigned step = 0; blends && step < 1u << axes; step++) {
-            int64_t at[3] = {corner[0] + (step & 1), corner[1] + (step >> 1 & 1), corner[2] + (step >> 2)};
+            int64_t at[3] = {corner[0] + (step & 1), corner[1] + (step >> 1 & 1),
+                             corner[2] + (step >> 2)};
             union texel texel = fetch(lane, &image, at);
             float weight = 1;
             for (unsigned axis = 0; axis < axes; axis++)
@@ -145,7 +149,8 @@ WL_API void wl_surface(struct wl_warp *warp, uint32_t site, uint32_t mask, uint3
         bool inside = true;
         for (int axis = 0; axis < 3; axis++) {
             int64_t at = warp->scratch[4 + axis].s32[number];
-            int64_t last = axis ? image.extent[axis] - 1 : image.extent[0] * image.pitches[0] - width;
+            int64_t last =
+                axis ? image.extent[axis] - 1 : image.extent[0] * image.pitches[0] - width;
             inside &= at >= 0 && at <= last;
             at = bounds != CLAMP_TO_EDGE ? at : at > last ? last : at < 0 ? 0 : at;
             address += at * (axis ? image.pitches[axis] : 1);

@@ -4,17 +4,20 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "connection.h"
 
 #define REMEMBERED_KERNELS 64
+#define PATIENCE_NS 200000
 
 struct request_header {
     uint32_t payload_size;
@@ -32,8 +35,8 @@ enum action_kind {
     PRINT,       /* 1 for stdout or 2 for stderr */
     CALL,        /* function and three arguments */
     START_CALLBACK_THREAD,
-    FLUSH,       /* answered with one byte */
-    SHARE_PAGES, /* host address, size, alias; answered with one byte, 1 for success */
+    FLUSH,          /* answered with one byte */
+    SHARE_PAGES,    /* host address, size, alias; answered with one byte, 1 for success */
     DRIVER_ADDRESS, /* the payload names a function of the stand-in; answered with its address */
 };
 
@@ -112,6 +115,24 @@ static struct channel *open_channel(void)
     return NULL;
 }
 
+static int64_t now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+/* Most answers come sooner than a sleeping thread could be woken, so it first looks for a while. */
+static ssize_t receive_some(int socket, void *bytes, size_t room)
+{
+    for (int64_t deadline = now_ns() + PATIENCE_NS; now_ns() < deadline; sched_yield()) {
+        ssize_t got = recv(socket, bytes, room, MSG_DONTWAIT);
+        if (got >= 0)
+            return got;
+    }
+    return TEMP_FAILURE_RETRY(recv(socket, bytes, room, 0));
+}
+
 /* The next `size` bytes from the device, valid until the next call. Null if it has gone. */
 static const void *receive(struct channel *channel, size_t size)
 {
@@ -122,8 +143,7 @@ static const void *receive(struct channel *channel, size_t size)
         channel->consumed = 0;
     }
     while (in->size - channel->consumed < size) {
-        ssize_t got = TEMP_FAILURE_RETRY(
-            recv(channel->socket, in->bytes + in->size, in->capacity - in->size, 0));
+        ssize_t got = receive_some(channel->socket, in->bytes + in->size, in->capacity - in->size);
         if (got <= 0)
             return NULL;
         in->size += got;

@@ -41,16 +41,47 @@ static uint64_t open_range(const void *domain, uint64_t id, const struct attribu
     return report(true, domain, id, is_text ? attributes->message : narrow);
 }
 
-static uint64_t push_in(const void *domain, const struct attributes *attributes) { return open_range(domain, 0, attributes); }
-static uint64_t push(const struct attributes *attributes) { return push_in(NULL, attributes); }
-static uint64_t push_text(const char *text) { return report(true, NULL, 0, text); }
-static uint64_t pop_in(const void *domain) { return report(false, domain, 0, NULL); }
-static uint64_t pop(void) { return pop_in(NULL); }
-static uint64_t start_in(const void *domain, const struct attributes *attributes) { return open_range(domain, ++started_ranges, attributes); }
-static uint64_t start(const struct attributes *attributes) { return start_in(NULL, attributes); }
-static uint64_t start_text(const char *text) { return report(true, NULL, ++started_ranges, text); }
-static void end_in(const void *domain, uint64_t id) { if (id) report(false, domain, id, NULL); }
-static void end(uint64_t id) { end_in(NULL, id); }
+static uint64_t push_in(const void *domain, const struct attributes *attributes)
+{
+    return open_range(domain, 0, attributes);
+}
+static uint64_t push(const struct attributes *attributes)
+{
+    return push_in(NULL, attributes);
+}
+static uint64_t push_text(const char *text)
+{
+    return report(true, NULL, 0, text);
+}
+static uint64_t pop_in(const void *domain)
+{
+    return report(false, domain, 0, NULL);
+}
+static uint64_t pop(void)
+{
+    return pop_in(NULL);
+}
+static uint64_t start_in(const void *domain, const struct attributes *attributes)
+{
+    return open_range(domain, ++started_ranges, attributes);
+}
+static uint64_t start(const struct attributes *attributes)
+{
+    return start_in(NULL, attributes);
+}
+static uint64_t start_text(const char *text)
+{
+    return report(true, NULL, ++started_ranges, text);
+}
+static void end_in(const void *domain, uint64_t id)
+{
+    if (id)
+        report(false, domain, id, NULL);
+}
+static void end(uint64_t id)
+{
+    end_in(NULL, id);
+}
 
 static uint64_t push_wide(const wchar_t *text)
 {
@@ -74,11 +105,20 @@ static const struct {
     unsigned slot;
     void *function;
 } HANDLERS[] = {
-    {CORE_MODULE, 4, start},       {CORE_MODULE, 5, start_text},  {CORE_MODULE, 6, start_wide},
-    {CORE_MODULE, 7, end},         {CORE_MODULE, 8, push},        {CORE_MODULE, 9, push_text},
-    {CORE_MODULE, 10, push_wide},  {CORE_MODULE, 11, pop},        {DOMAINS_MODULE, 2, start_in},
-    {DOMAINS_MODULE, 3, end_in},   {DOMAINS_MODULE, 4, push_in},  {DOMAINS_MODULE, 5, pop_in},
-    {DOMAINS_MODULE, 10, register_text}, {DOMAINS_MODULE, 12, strdup},
+    {CORE_MODULE, 4, start},
+    {CORE_MODULE, 5, start_text},
+    {CORE_MODULE, 6, start_wide},
+    {CORE_MODULE, 7, end},
+    {CORE_MODULE, 8, push},
+    {CORE_MODULE, 9, push_text},
+    {CORE_MODULE, 10, push_wide},
+    {CORE_MODULE, 11, pop},
+    {DOMAINS_MODULE, 2, start_in},
+    {DOMAINS_MODULE, 3, end_in},
+    {DOMAINS_MODULE, 4, push_in},
+    {DOMAINS_MODULE, 5, pop_in},
+    {DOMAINS_MODULE, 10, register_text},
+    {DOMAINS_MODULE, 12, strdup},
 };
 
 WL_EXPORT int InitializeInjectionNvtx2(const void *(*export_table)(uint32_t))

@@ -3,8 +3,10 @@
 
 extern "C" {
 int cublasCreate_v2(void **);
-int cublasSgemm_v2(void *, int, int, int, int, int, float *, float *, int, float *, int, float *, float *, int);
-int cublasSgemv_v2(void *, int, int, int, float *, float *, int, float *, int, float *, float *, int);
+int cublasSgemm_v2(void *, int, int, int, int, int, float *, float *, int, float *, int, float *,
+                   float *, int);
+int cublasSgemv_v2(void *, int, int, int, float *, float *, int, float *, int, float *, float *,
+                   int);
 int cublasSaxpy_v2(void *, int, float *, float *, int, float *, int);
 int cublasSdot_v2(void *, int, float *, int, float *, int, float *);
 int cublasStrsv_v2(void *);
@@ -21,7 +23,8 @@ __global__ void own(const float *a, const float *b, float *c)
 
 int main(int argc, char **)
 {
-    float *a = managed<float>(64), *b = managed<float>(64), *c = managed<float>(64), *d = managed<float>(64);
+    float *a = managed<float>(64), *b = managed<float>(64), *c = managed<float>(64),
+          *d = managed<float>(64);
     float two = 2, zero = 0, minus = -1, dot, expected = 0;
     for (int i = 0; i < 64; i++)
         a[i] = i % 5, b[i] = i % 3 - 1;

@@ -23,7 +23,8 @@ void work(const std::string &image)
     OK(allocate(&data, 128));
     OK(cuMemsetD32(data, 1000, 32));
     size_t size = sizeof data;
-    void *pointers[] = {&data}, *packed[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, &data, CU_LAUNCH_PARAM_BUFFER_SIZE, &size, nullptr};
+    void *pointers[] = {&data}, *packed[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, &data,
+                                             CU_LAUNCH_PARAM_BUFFER_SIZE, &size, nullptr};
     OK(cuLaunchKernel(twice, 2, 1, 1, 32, 1, 1, 0, nullptr, pointers, nullptr));
     OK(cuLaunchKernel(twice, 1, 1, 1, 32, 1, 1, 0, nullptr, nullptr, packed));
     int result;

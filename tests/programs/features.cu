@@ -6,9 +6,13 @@ extern "C" cudaError_t cudaProfilerStart();
 
 #include "check.h"
 
-__global__ void append(int *value, int digit) { *value = *value * 10 + digit; }
+__global__ void append(int *value, int digit)
+{
+    *value = *value * 10 + digit;
+}
 
-__global__ void sample(cudaTextureObject_t blended, cudaTextureObject_t wrapped, cudaTextureObject_t bytes, float *out)
+__global__ void sample(cudaTextureObject_t blended, cudaTextureObject_t wrapped,
+                       cudaTextureObject_t bytes, float *out)
 {
     out[0] = tex2D<float>(blended, 1.75f, 1.0f);
     out[1] = tex2D<float>(blended, -5, 9);
@@ -19,7 +23,8 @@ __global__ void sample(cudaTextureObject_t blended, cudaTextureObject_t wrapped,
 }
 __global__ void paint(cudaSurfaceObject_t surface)
 {
-    surf2Dwrite(float(10 * threadIdx.y + threadIdx.x), surface, 4 * threadIdx.x, threadIdx.y, cudaBoundaryModeZero);
+    surf2Dwrite(float(10 * threadIdx.y + threadIdx.x), surface, 4 * threadIdx.x, threadIdx.y,
+                cudaBoundaryModeZero);
 }
 
 void textures()
@@ -45,7 +50,8 @@ void textures()
     sample<<<1, 1>>>(blended, wrapped, bytes, out);
     OK(cudaMemcpy2DFromArray(back, 16, resource.res.array.array, 0, 0, 16, 2, cudaMemcpyDefault));
     CHECK(back[1][3] == 13 && back[1][0] == 10);
-    CHECK(out[0] == 6.25f && out[1] == 10 && out[2] == 11 && out[3] == 0.2f && out[4] == 0 && out[5] == 10);
+    CHECK(out[0] == 6.25f && out[1] == 10 && out[2] == 11 && out[3] == 0.2f && out[4] == 0 &&
+          out[5] == 10);
 }
 
 void graphs()
@@ -115,7 +121,10 @@ void ranges()
 }
 
 __device__ int own_copy;
-__global__ void bump() { own_copy++; }
+__global__ void bump()
+{
+    own_copy++;
+}
 
 void devices()
 {
@@ -135,7 +144,11 @@ void devices()
 
 int main(int, char **argv)
 {
-    std::map<std::string, void (*)()> cases = {{"textures", textures}, {"graphs", graphs}, {"children", children}, {"ranges", ranges}, {"devices", devices}};
+    std::map<std::string, void (*)()> cases = {{"textures", textures},
+                                               {"graphs", graphs},
+                                               {"children", children},
+                                               {"ranges", ranges},
+                                               {"devices", devices}};
     cases.at(argv[1])();
     puts("passed");
 }

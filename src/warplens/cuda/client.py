@@ -12,6 +12,7 @@ ARGUMENTS = 24
 REGISTER_ARGUMENTS = 6
 _HEADER = struct.Struct(f"<IHH{ARGUMENTS}Q")
 _ACTION = struct.Struct("<II9Q")
+_RETURN = struct.Struct("<8xQ64x")
 _PADDING = (0,) * 9
 _WORD = 2**64 - 1
 
@@ -81,7 +82,7 @@ class Client:
         )
 
     def finish(self, result: int) -> None:
-        self._act(_Action.RETURN, result & _WORD)
+        self._output += _RETURN.pack(result & _WORD)
         self._send()
 
     def write(self, address: int, data: bytes) -> None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from warplens.cuda.modules import Function
 from warplens.engine.launch import Dim3
 
 
-@dataclass(frozen=True, slots=True)
-class KernelCommand:
+class KernelCommand(NamedTuple):
     function: Function
     grid: Dim3
     block: Dim3

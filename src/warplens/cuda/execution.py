@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
 from math import prod
+from typing import NamedTuple
 
 from warplens.cuda.device import Device
 from warplens.cuda.faults import explain
@@ -19,8 +19,7 @@ from warplens.profile.log import STATUSES, LaunchRecord, Problem
 from warplens.ptx.syntax import PtxError
 
 
-@dataclass(frozen=True, slots=True)
-class Origin:
+class Origin(NamedTuple):
     """Where a launch came from. `range` is the recorder's number for its NVTX ranges."""
 
     stream: Stream
@@ -74,8 +73,7 @@ def _child_launch(device: Device, parent: Launch, child: ChildLaunch) -> Launch:
     except PtxError as error:
         raise unrunnable(demangle(symbol), error, module.module) from None
     measured = filters.matches(symbol) if filters.kernels else parent.level is not None
-    launch = replace(
-        parent,
+    launch = parent._replace(
         kernel=kernel,
         grid=child.grid,
         block=child.block,

@@ -28,20 +28,22 @@ def load_kernel(call: Call, function: Function, ordinal: int) -> LoadedKernel:
 
 def gather_parameters(call: Call, function: Function, pointers: int, position: int | None) -> bytes:
     """The parameter block, from an array of pointers to the arguments."""
-    with call.device.loading:
-        parameters = function.declaration(call.client).parameters
-    if not parameters:
+    if function.parameters is None:
+        with call.device.loading:
+            declared = function.declaration(call.client).parameters
+        offsets, end = lay_out(declared)
+        function.parameters = list(offsets.values()), [variable.size for variable in declared], end
+    starts, sizes, end = function.parameters
+    if not sizes:
         return b""
     require(pointers)
-    sizes = [parameter.size for parameter in parameters]
     packed = call.request.payload
     if position is None or len(packed) != sum(sizes):
         packed = call.client.gather(pointers, sizes, position)
-    offsets, end = lay_out(parameters)
     if end == len(packed):
         return packed
     block, taken = bytearray(end), 0
-    for offset, size in zip(offsets.values(), sizes, strict=True):
+    for offset, size in zip(starts, sizes, strict=True):
         block[offset : offset + size] = packed[taken : taken + size]
         taken += size
     return bytes(block)
@@ -64,6 +66,10 @@ def _within(extent: Dim3, limits: Dim3) -> bool:
 
 
 def check_launch(call: Call, command: KernelCommand, kernel: LoadedKernel) -> None:
+    function = command.function
+    shape = command.grid, command.block, command.dynamic_shared, command.cooperative
+    if function.last_valid == (shape, function.dynamic_shared_limit):
+        return
     gpu, threads = call.device.gpu, prod(command.block)
     invalid = "InvalidConfiguration" if call.request.version else "InvalidValue"
     require(_within(command.grid, properties.MAX_GRID), invalid)
@@ -77,6 +83,7 @@ def check_launch(call: Call, command: KernelCommand, kernel: LoadedKernel) -> No
         shared = kernel.layout.static_shared_bytes + command.dynamic_shared
         room = gpu.resident_blocks(threads, shared) * gpu.multiprocessors
         require(prod(command.grid) <= room, "CooperativeLaunchTooLarge")
+    function.last_valid = shape, function.dynamic_shared_limit
 
 
 def _select(call: Call, function: Function) -> tuple[bool, bool]:

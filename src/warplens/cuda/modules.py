@@ -86,13 +86,19 @@ def unrunnable(
 
 @dataclass(eq=False)
 class Function:
-    """A kernel as the program refers to it. `recent` has its last launch's threads and duration."""
+    """A kernel as the program refers to it.
+
+    The rest saves work on each launch: `recent` has the last one's threads and duration,
+    `last_valid` its geometry, and `parameters` their offsets, sizes and end.
+    """
 
     module: Module
     symbol: str
     selected: bool | None = None
     dynamic_shared_limit: int | None = None
     recent: tuple[int, int] = (0, 0)
+    last_valid: object = None
+    parameters: tuple[list[int], list[int], int] | None = None
 
     def declaration(self, client: Client) -> syntax.Function:
         found = self.module.parsed(client, demangle(self.symbol)).functions.get(self.symbol)
@@ -101,8 +107,7 @@ class Function:
         return found
 
     def kernel(self, device: int, client: Client) -> LoadedKernel:
-        self.declaration(client)
-        loaded = self.module.on(device, client, self.symbol)
+        loaded = self.module.on(device, client, demangle(self.symbol))
         try:
             return loaded.kernel(self.symbol)
         except PtxError as error:

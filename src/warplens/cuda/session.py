@@ -75,8 +75,8 @@ class Status(ctypes.Structure):
 
 class _Shared(ctypes.Structure):
     _fields_ = (
+        ("running", ctypes.c_uint8 * MAX_DEVICE_PROCESSES),  # First: Board uses the bytes directly.
         ("matching_launches", ctypes.c_uint64),
-        ("running", ctypes.c_uint8 * MAX_DEVICE_PROCESSES),
         ("statuses", Status * MAX_DEVICE_PROCESSES),
     )
 
@@ -85,7 +85,8 @@ class Board:
     """Made before the device processes are forked, which then all see it."""
 
     def __init__(self) -> None:
-        self._shared = _Shared.from_buffer(mmap.mmap(-1, ctypes.sizeof(_Shared)))
+        self._memory = mmap.mmap(-1, ctypes.sizeof(_Shared))
+        self._shared = _Shared.from_buffer(self._memory)
         self._lock = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the process
         self.stop_requests, self._stop = os.pipe()
 
@@ -95,15 +96,15 @@ class Board:
 
     def clear(self, slot: int) -> None:
         self._shared.statuses[slot] = Status()
-        self._shared.running[slot] = 0
+        self.end(slot)
 
     def begin(self, slot: int, budget: int) -> int:
         """Marks a process as running a kernel, and returns its share of the threads."""
-        self._shared.running[slot] = 1
-        return max(1, budget // bytes(self._shared.running).count(1))
+        self._memory[slot] = 1
+        return max(1, budget // self._memory[:MAX_DEVICE_PROCESSES].count(1))
 
     def end(self, slot: int) -> None:
-        self._shared.running[slot] = 0
+        self._memory[slot] = 0
 
     def count_matching_launch(self) -> int:
         """How many launches matched the filters before this one, in all processes."""

@@ -8,6 +8,7 @@ from array import array
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
+from typing import NamedTuple
 
 from warplens.engine import abi
 from warplens.engine.abi import FaultKind
@@ -21,8 +22,7 @@ from warplens.ptx.syntax import align_up
 Dim3 = tuple[int, int, int]
 
 
-@dataclass(frozen=True, slots=True)
-class Launch:
+class Launch(NamedTuple):
     """`level` is None for a launch that runs without being measured. `compact` asks for code
     that compiles sooner and runs slower."""
 
@@ -75,8 +75,7 @@ class Fault:
     is_store: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(NamedTuple):
     """`counters` are the level's plan's. They mean nothing if there is a `fault`."""
 
     counters: array[int]
@@ -101,6 +100,7 @@ class Executor:
         if not self._pool:
             raise MemoryError
         self._services = Services(heap, ())
+        self._setup: Launch | None = None
         self._callback = abi.Service(self._serve)
         self._native = abi.Launch(
             service=ctypes.cast(self._callback, ctypes.c_void_p),
@@ -117,44 +117,57 @@ class Executor:
         kind, lane[0] = self._services.serve(warp, service, mask)
         return kind
 
-    def run(self, launch: Launch, threads: int) -> Outcome:
+    def _configure(self, launch: Launch) -> None:
+        """Sets what stays the same while one kernel is launched again and again."""
         kernel, native = launch.kernel, self._native
         layout, needs = kernel.layout, kernel.needs
-        counters = array("Q", bytes(8 * kernel.plan(launch.level).counters))
-        parameters = array("B", launch.parameters.ljust(layout.parameter_bytes, b"\0"))
         native.entry = launch.compile()
-        native.parameters = parameters.buffer_info()[0]
         native.symbols = kernel.symbols.buffer_info()[0]
-        native.counters, native.counter_count = counters.buffer_info()
-        native.grid, native.block = launch.grid, launch.block
+        native.block, native.row = launch.block, launch.variant.layout.row
         native.parameter_bytes = layout.parameter_bytes
         native.dynamic_shared = launch.dynamic_shared
         native.stack_bytes, native.local_limit = needs.stack_bytes, needs.local_bytes
-        native.row = launch.variant.layout.row
-        native.threads, native.polls = threads, needs.polls
-        native.grid_id, native.multiprocessors = launch.grid_id, launch.multiprocessors
+        native.polls, native.multiprocessors = needs.polls, launch.multiprocessors
+        native.counter_count = kernel.plan(launch.level).counters
+        shared_end = layout.dynamic_shared_start + launch.dynamic_shared
+        if launch.check_memory:
+            native.shared_start, native.shared_limit = SHARED_START, shared_end
+        else:
+            native.allocations, native.shared_start = None, 0
+            native.shared_limit = align_up(shared_end + 256, 128) if layout.shared else 0
+
+    def run(self, launch: Launch, threads: int) -> Outcome:
+        native = self._native
+        setup = launch._replace(grid=(0, 0, 0), parameters=b"", grid_id=0)
+        if setup != self._setup:
+            self._setup = None
+            self._configure(launch)
+            self._setup = setup
+        counters = array("Q", bytes(8 * native.counter_count))
+        parameters = array("B", launch.parameters.ljust(native.parameter_bytes, b"\0"))
+        native.parameters, native.counters = parameters.buffer_info()[0], counters.buffer_info()[0]
+        native.grid, native.threads, native.grid_id = launch.grid, threads, launch.grid_id
         # A cooperative launch's grid barrier counts arrivals in a few words of device memory.
         workspace = self._heap.memory.allocate(64, "internal") if launch.cooperative else None
         native.workspace, native.cooperative = (
             workspace.address if workspace else 0,
             launch.cooperative,
         )
-        shared_end = layout.dynamic_shared_start + launch.dynamic_shared
         if launch.check_memory:
             ranges = array("Q", [0, 0])
             for allocation in self._heap.memory.allocations():
                 ranges.extend((allocation.address, allocation.address + allocation.size))
             native.allocations, native.allocation_count = ranges.buffer_info()[0], len(ranges) // 2
-            native.shared_start, native.shared_limit = SHARED_START, shared_end
-        else:
-            native.allocations, native.shared_start = None, 0
-            native.shared_limit = align_up(shared_end + 256, 128) if layout.shared else 0
-        services = self._services = Services(self._heap, launch.block)
+        services = self._services
+        services.block = launch.block
         start = time.monotonic_ns()
         self._library.wl_pool_run(self._pool, ctypes.addressof(native))
         end = time.monotonic_ns()
         if workspace:
             self._heap.memory.free(workspace)
+        if not services.used:
+            return Outcome(counters, _fault(native.fault), b"", b"", start, end, [])
+        self._services = Services(self._heap, ())
         if services.failure:
             raise services.failure
         output, errors = in_block_order(services.output), in_block_order(services.errors)

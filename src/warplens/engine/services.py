@@ -120,12 +120,13 @@ class Services:
     errors: list[tuple[int, bytes]] = field(default_factory=list)
     children: list[ChildLaunch] = field(default_factory=list)
     failure: Exception | None = None
+    used: bool = False
     _prepared: dict[int, tuple[Allocation, ChildLaunch]] = field(default_factory=dict)
     _last_errors: dict[tuple[int, int, int], int] = field(default_factory=dict)
 
     def serve(self, pointer: int, service: int, mask: int) -> tuple[FaultKind, int]:
         """Serves each lane in turn. Returns the fault, if any, and the first lane that had it."""
-        warp = abi.Warp.from_address(pointer)
+        warp, self.used = abi.Warp.from_address(pointer), True
         name = abi.SERVICES[service]
         handler = _HANDLERS.get(name.removeprefix(abi.DEVICE_RUNTIME), Services._succeed)
         lanes = [lane for lane in range(LANES) if mask >> lane & 1]

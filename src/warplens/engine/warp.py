@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from warplens.engine import abi
 from warplens.engine.abi import LANES, FaultKind
@@ -25,8 +26,7 @@ _LANE_MASKS = {
 }
 
 
-@dataclass(frozen=True)
-class Variant:
+class Variant(NamedTuple):
     """What a kernel's code is specialised for.
 
     `compact` code leaves every memory access to the run-time support. It compiles sooner, and

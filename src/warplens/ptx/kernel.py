@@ -39,7 +39,7 @@ class Kernel:
     variables: dict[str, Variable]
     indirect_targets: tuple[str, ...]
 
-    @property
+    @cached_property
     def entry(self) -> Function:
         return next(iter(self.routines.values())).function
 

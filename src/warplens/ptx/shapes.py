@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from warplens.ptx import isa
 from warplens.ptx.syntax import TYPE_BITS, Address, Group, Instruction, Integer, Operand
@@ -12,8 +13,7 @@ _SOURCE_COUNTS = {"mov": 1, "cvta": 1, "cvt": 1, "neg": 1, "not": 1, "mad": 3}
 INTEGER_TYPES = frozenset(("b32", "s32", "u32", "b64", "s64", "u64"))
 
 
-@dataclass(frozen=True, slots=True)
-class WarpLayout:
+class WarpLayout(NamedTuple):
     """How a block's threads fall into warps.
 
     A warp is 32 / `row` rows of `row` threads that differ only in `tid.x`; 0 means that there
