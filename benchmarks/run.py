@@ -141,7 +141,13 @@ def main() -> int:
             print(f"{name:<16}{pocl:10.3f}{ours:14.3f}{ratio:8.2f}")
         if options.kernels:
             return 0
-        flags = ["-O2", "-arch=compute_80", HERE / "libraries.cu", "-o", work / "libraries"]
+        flags: list[str | Path] = [
+            "-O2",
+            "-arch=compute_80",
+            HERE / "libraries.cu",
+            "-o",
+            work / "libraries",
+        ]
         subprocess.run([require_nvcc(), *flags], check=True)
         show_libraries(work, options.threads, times["pocl"]["tiled"])
         judge("empty launch and synchronise, over PoCL's", ratios.pop("empty"), 10)

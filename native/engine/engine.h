@@ -99,6 +99,8 @@ struct wl_warp {
     uint32_t ctaid[3], id, lanes;
     /* After a generic access, the lanes that fell in each space. */
     uint32_t space_lanes[WL_GENERIC];
+    /* How much each lane has taken with `alloca`. */
+    uint32_t stack_tops[WL_LANES];
     uint32_t predicate, released_others;
 };
 

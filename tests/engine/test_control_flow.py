@@ -65,6 +65,20 @@ def test_lanes_that_exit_inside_a_call_do_nothing_more(engine):
     assert result["global_store_bytes"] == 80 and result.runs_of("st") == [1]
 
 
+def test_alloca_is_each_lanes_own_and_is_given_back_on_return(engine):
+    before = """.func f() { .reg .b64 %d; alloca.u64 %d, 40000; st.local.u32 [%d], -1; ret; }"""
+    body = f"""
+        .local .b32 l; st.local.u32 [l], 100; mad.wide.u32 %d1, %t, 4, 4;
+        alloca.u64 %d2, %d1; alloca.u64 %d3, 8, 8; st.local.u32 [%d3], 1000;
+        mad.wide.u32 %d2, %t, 4, %d2; st.local.u32 [%d2], %t; call f; call f;
+        ld.local.u32 %r1, [%d2]; ld.local.u32 %r2, [%d3]; ld.local.u32 %r3, [l];
+        add.u32 %r1, %r1, %r2; add.u32 %r1, %r1, %r3; {store_own("%r1")}"""
+    assert run(engine, body, before)[0] == (T + 1100).tolist()
+    assert (
+        run(engine, "alloca.u64 %d1, -8;", may_fault=True)[1].fault.kind is FaultKind.STACK_OVERFLOW
+    )
+
+
 def test_unbounded_recursion_is_a_fault(engine):
     before = ".func f(); .func f() { call f; ret; }"
     assert run(engine, "call f;", before, may_fault=True)[1].fault.kind is FaultKind.STACK_OVERFLOW

@@ -13,7 +13,7 @@ _FAULTS = {
     FaultKind.MISALIGNED: ("MisalignedAddress", ""),
     FaultKind.TRAP: ("LaunchFailure", "A trap instruction ran"),
     FaultKind.ASSERTION: ("Assert", "An assertion failed"),
-    FaultKind.STACK_OVERFLOW: ("IllegalAddress", "Recursion overflowed the stack"),
+    FaultKind.STACK_OVERFLOW: ("IllegalAddress", "Recursion or alloca overflowed the stack"),
     FaultKind.DEADLOCK: ("LaunchFailure", "Every warp of a block waits for ever at a barrier"),
     FaultKind.BAD_TARGET: ("InvalidPc", "An indirect call or jump had an invalid target"),
 }

@@ -122,6 +122,7 @@ class Warp(ctypes.Structure):
         ("ctaid", c_uint32 * 3),
         *_fields(c_uint32, "id lanes"),
         ("space_lanes", c_uint32 * 5),
+        ("stack_tops", c_uint32 * LANES),
         *_fields(c_uint32, "predicate released_others"),
     )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial, reduce
 from operator import or_
 
-from warplens.engine.abi import Collective, FaultKind
+from warplens.engine.abi import LANES, Collective, FaultKind
 from warplens.engine.builder import Value, to_mask
 from warplens.engine.calls import lower_call, read_frame, stored_bits, write_frame
 from warplens.engine.counting import emit_probes
@@ -57,6 +57,10 @@ class _Function:
         lanes = self.warp.fixed("lanes", "i32") if kernel else Value(builder, "%mask", "i32")
         self._place(0).store(lanes)
         self._load_register_parameters(lanes)
+        tops = self.warp.field("stack_tops")
+        if kernel and self.warp.unit.layout.first_frame:
+            tops.store(builder.i32(0).spread())
+        callers_tops = tops.load("i32", LANES) if schedule.graph.routine.has_dynamic_stack else None
         builder.jump("run0")
         for index in range(schedule.restart):
             if schedule.held[index]:
@@ -64,6 +68,8 @@ class _Function:
         if schedule.held[schedule.restart]:
             self._restart()
         builder.begin("done")
+        if callers_tops:
+            tops.store(callers_tops)
         arguments = "ptr %warp, ptr noalias %counters"
         if kernel:
             builder.do("ret void")

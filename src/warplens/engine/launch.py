@@ -126,7 +126,10 @@ class Executor:
         native.block, native.row = launch.block, launch.variant.layout.row
         native.parameter_bytes = layout.parameter_bytes
         native.dynamic_shared = launch.dynamic_shared
-        native.stack_bytes, native.local_limit = needs.stack_bytes, needs.local_bytes
+        native.stack_bytes, native.local_limit = (
+            needs.stack_bytes,
+            layout.first_frame + needs.local_bytes,
+        )
         native.polls, native.multiprocessors = needs.polls, launch.multiprocessors
         native.counter_count = kernel.plan(launch.level).counters
         shared_end = layout.dynamic_shared_start + launch.dynamic_shared

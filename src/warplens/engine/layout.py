@@ -12,6 +12,7 @@ from warplens.ptx.syntax import Variable, align_up, lay_out
 
 # As on recent GPUs, whose first KiB is reserved: a read just below the first array is harmless.
 SHARED_START = 1024
+DYNAMIC_STACK_BYTES = 64 << 10
 _FRAME_ALIGNMENT = 32
 
 
@@ -42,7 +43,10 @@ def lay_out_frame(graph: Graph) -> Frame:
 
 @dataclass(frozen=True)
 class Layout:
-    """`globals` are the global and constant variables, whose addresses each launch supplies."""
+    """`globals` are the global and constant variables, whose addresses each launch supplies.
+
+    `first_frame` is where the kernel's frame starts in local memory.
+    """
 
     parameters: dict[str, int]
     parameter_bytes: int
@@ -50,6 +54,7 @@ class Layout:
     static_shared_bytes: int
     dynamic_shared_start: int
     globals: dict[str, Variable]
+    first_frame: int
 
 
 def lay_out_kernel(kernel: Kernel) -> Layout:
@@ -71,4 +76,5 @@ def lay_out_kernel(kernel: Kernel) -> Layout:
         end - SHARED_START,
         start if dynamic else end,
         {variable.name: variable for variable in variables if variable.space != "shared"},
+        DYNAMIC_STACK_BYTES * any(r.has_dynamic_stack for r in kernel.routines.values()),
     )

@@ -67,7 +67,9 @@ class Warp:
         self.pointer = Value(builder, "%warp", "ptr")
         self.counters = Value(builder, "%counters", "ptr")
         is_kernel = unit.kernel.routines[name].function.is_kernel
-        self.frame_base = builder.i64(0) if is_kernel else Value(builder, "%frame", "i64")
+        self.frame_base = (
+            builder.i64(unit.layout.first_frame) if is_kernel else Value(builder, "%frame", "i64")
+        )
         self._loaded: dict[tuple[str, int], Value] = {}
 
     def field(self, name: str, offset: int = 0) -> Value:

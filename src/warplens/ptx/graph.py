@@ -138,6 +138,8 @@ class _Builder:
         if name not in self.waiting or name in self.kernel.call_graph[name]:
             return
         callee = self.kernel.routines[name]
+        if callee.has_dynamic_stack:
+            return  # Only a real return gives its allocations back.
         formals = callee.function.returns + callee.function.parameters
         actuals = [a.name for a in call.returns + call.arguments if isinstance(a, Symbol)]
         if len(actuals) != len(formals) or any(f.space != "param" for f in formals):

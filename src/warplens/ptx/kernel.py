@@ -29,6 +29,10 @@ class Routine:
     first_block: int
     segments: tuple[flow.Segment, ...]
 
+    @cached_property
+    def has_dynamic_stack(self) -> bool:
+        return any(i.opcode in ("alloca", "stacksave") for i in self.function.body.instructions)
+
 
 @dataclass(frozen=True)
 class Kernel:

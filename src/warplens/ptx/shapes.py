@@ -236,7 +236,18 @@ def integer_shape(instruction: Instruction, shapes: list[Shape]) -> Shape | None
 
 
 _PER_LANE = frozenset(
-    ["atom", "call", "mbarrier", "ldmatrix", "movmatrix", "mma", "wmma", "match", "alloca"]
+    [
+        "atom",
+        "call",
+        "mbarrier",
+        "ldmatrix",
+        "movmatrix",
+        "mma",
+        "wmma",
+        "match",
+        "alloca",
+        "stacksave",
+    ]
 )
 
 

@@ -10,6 +10,7 @@ from warplens.engine.semantics import (  # noqa: F401 - importing a family fills
     integer,
     memory,
     moves,
+    stack,
     synchronise,
     tensor,
     video,
