@@ -1,11 +1,13 @@
 """`warplens run`: its filters, its output directory, and what the program keeps."""
 
 import os
+import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
-from harness.programs import PROGRAMS, profile, report_of, warplens
+from harness.programs import PROGRAMS, WARPLENS, profile, report_of, warplens
 
 pytestmark = pytest.mark.slow
 
@@ -56,6 +58,21 @@ def test_metrics_that_were_not_measured_are_absent(build):
 def test_the_program_keeps_its_streams_arguments_and_status():
     run = profile("sh", "-c", 'cat; echo "$1" >&2; exit 3', "sh", "--force", input="in", status=3)
     assert run.stdout == "in" and run.stderr.startswith("--force\n")
+
+
+def test_closed_standard_streams_do_no_harm(build):
+    command = shlex.join([*WARPLENS, "run", "-o", "p", str(build("small.cu"))])
+    assert subprocess.run(f"{command} <&- 2>&-", shell=True, capture_output=True).returncode == 0
+    assert report_of("p")["complete"]
+
+
+@pytest.mark.parametrize("limit", ["-f 100000", "-v 8000000"])
+def test_a_limit_that_leaves_no_room_for_device_memory_is_named(build, limit):
+    command = shlex.join([*WARPLENS, "run", "--device-memory", "8G", str(build("small.cu"))])
+    result = subprocess.run(
+        f"ulimit {limit}; {command}", shell=True, capture_output=True, text=True
+    )
+    assert result.returncode == 125 and f"ulimit {limit[:2]}" in result.stderr
 
 
 def test_profiles_are_numbered_and_never_overwritten():

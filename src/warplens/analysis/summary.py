@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -171,22 +172,42 @@ def _rows_by(keys: list[Any]) -> dict[Any, list[int]]:
     return rows
 
 
-def _matrix(table: Any, names: list[str]) -> NDArray[np.int64]:
-    return np.stack([table[name].to_numpy() for name in names], axis=1).astype(np.int64, copy=False)
+@dataclass
+class _Launches:
+    """One kernel's launches. `shapes` counts the measured ones by grid, block and shared bytes."""
+
+    shapes: Counter[tuple[int, ...]] = field(default_factory=Counter)
+    others: Counter[str] = field(default_factory=Counter)
+    cpu_threads: int = 0
+    cpu_time_ns: int = 0
+
+
+def _tally_launches(profile: Profile) -> dict[str, _Launches]:
+    tallies: dict[str, _Launches] = defaultdict(_Launches)
+    columns = [
+        "kernel_id",
+        "status",
+        "cpu_threads",
+        "duration_ns",
+        *_GEOMETRY,
+        "dynamic_shared_bytes",
+    ]
+    for row in profile.rows("launches", columns):
+        tally = tallies[row[0]]
+        if row[1] == "measured":
+            tally.shapes[row[4:]] += 1
+            tally.cpu_threads = max(tally.cpu_threads, row[2])
+            tally.cpu_time_ns += row[3]
+        else:
+            tally.others[row[1]] += 1
+    return tallies
 
 
 def summarise(profile: Profile) -> Summary:
-    metrics = site_sums(profile.level)
-    shape = [*_GEOMETRY, "dynamic_shared_bytes"]
-    launches = profile.table(
-        "launches", ["kernel_id", "status", "cpu_threads", "duration_ns", *shape]
-    )
-    launch_values = _matrix(launches, ["cpu_threads", "duration_ns", *shape])
-    launch_rows = _rows_by(
-        list(zip(launches["kernel_id"].to_pylist(), launches["status"].to_pylist(), strict=True))
-    )
+    metrics, launches = site_sums(profile.level), _tally_launches(profile)
     sites = profile.table("instructions", ["kernel_id", *_SITE_FACTS, *metrics])
-    site_rows, site_values = _rows_by(sites["kernel_id"].to_pylist()), _matrix(sites, metrics)
+    site_rows = _rows_by(sites["kernel_id"].to_pylist())
+    site_values = np.stack([sites[name].to_numpy() for name in metrics], axis=1)
     facts = [sites[name].to_pylist() for name in _SITE_FACTS]
     sources = {
         row["file"]: row["text"].replace("\r\n", "\n").split("\n")
@@ -197,9 +218,9 @@ def summarise(profile: Profile) -> Summary:
     for kernel_id, record in {
         r["kernel_id"]: r for r in profile.table("kernels").to_pylist()
     }.items():
-        own = launch_values[launch_rows[kernel_id, "measured"]]
-        if not len(own):
-            if launch_rows[kernel_id, "skipped"]:
+        own = launches[kernel_id]
+        if not own.shapes:
+            if own.others["skipped"]:
                 problems.append(
                     Problem("skipped", record["name"], "It ran, but the filters left it out.")
                 )
@@ -211,16 +232,16 @@ def summarise(profile: Profile) -> Summary:
             if size
             else site_values[:0]
         )
-        shapes = Counter(map(tuple, own[:, 2:].tolist())).most_common()
+        shapes = own.shapes.most_common()
         sums = dict(zip(metrics, values.sum(axis=0).tolist(), strict=True))
-        sums["threads"] = int(own[:, 2:8].prod(axis=1).sum())
+        sums["threads"] = sum(prod(shape[:6]) * count for shape, count in shapes)
         sums["basic_blocks"] = record["basic_blocks"]
         kernels.append(
             KernelSummary(
                 **{k: v for k, v in record.items() if k not in ("instructions", "basic_blocks")},
-                launches=len(own),
-                cpu_threads=int(own[:, 0].max()),
-                cpu_time_ns=int(own[:, 1].sum()),
+                launches=own.shapes.total(),
+                cpu_threads=own.cpu_threads,
+                cpu_time_ns=own.cpu_time_ns,
                 geometries=[Geometry(s[:3], s[3:6], s[6], count) for s, count in shapes],
                 sums={m.name: sums[m.name] for m in at_level(profile.level) if m.name in sums},
                 _facts=[[column[row] for row in rows[:size]] for column in facts],
@@ -235,7 +256,7 @@ def summarise(profile: Profile) -> Summary:
         _memory(profile),
         list(dict.fromkeys(problems)),
         profile.table("processes", ["pid"]).num_rows,
-        launches.num_rows - sum(kernel.launches for kernel in kernels),
+        sum(tally.others.total() for tally in launches.values()),
     )
 
 
@@ -248,11 +269,13 @@ def _memory(profile: Profile) -> dict[str, int]:
     )
     memory.update(dict.fromkeys(["unfreed_bytes", "pinned_allocations", "pinned_bytes"], 0))
     in_use: Counter[str] = Counter()
-    events = profile.table("allocations", ["process", "event", "kind", "bytes"])
-    for process, event, kind, size in zip(*events.to_pydict().values(), strict=True):
+    for process, event, kind, size in profile.rows(
+        "allocations", ["process", "event", "kind", "bytes"]
+    ):
         if kind == "pinned":
             memory.update(
-                pinned_allocations=event == "allocate", pinned_bytes=size * (event == "allocate")
+                pinned_allocations=int(event == "allocate"),
+                pinned_bytes=size * (event == "allocate"),
             )
         elif event == "free":
             in_use[process] -= size
@@ -262,9 +285,10 @@ def _memory(profile: Profile) -> dict[str, int]:
             memory["peak_bytes"] = max(memory["peak_bytes"], in_use[process])
             memory["largest_allocation_bytes"] = max(memory["largest_allocation_bytes"], size)
     memory["unfreed_bytes"] = in_use.total()
-    transfers = profile.table("transfers", ["direction", "bytes"])
-    sizes, rows = transfers["bytes"].to_numpy(), _rows_by(transfers["direction"].to_pylist())
-    for direction in DIRECTIONS:
-        memory[f"{direction}_bytes"] = int(sizes[rows[direction]].sum())
-        memory[f"{direction}_copies"] = len(rows[direction])
+    memory.update(
+        {f"{direction}_{what}": 0 for direction in DIRECTIONS for what in ("bytes", "copies")}
+    )
+    for direction, size in profile.rows("transfers", ["direction", "bytes"]):
+        memory[f"{direction}_bytes"] += size
+        memory[f"{direction}_copies"] += 1
     return dict(memory)

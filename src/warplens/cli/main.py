@@ -47,7 +47,15 @@ def _options(
     """Exact, chip-independent profiles of GPU programs, with no GPU needed."""
 
 
+def _fill_closed_streams() -> None:
+    """Or our own files and pipes would take their descriptors, and be mistaken for them."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115 - for the life of the process
+
+
 def main() -> None:
+    _fill_closed_streams()
     try:
         app(prog_name="warplens")
     except (WarplensError, ProfileError) as error:

@@ -65,7 +65,12 @@ class DeviceMemory:
         self.used = 0
         self.size = min(align_up(4 * capacity + (4 << 30), _PAGE), abi.GRANULES * GRANULE)
         self.descriptor = os.memfd_create("warplens-device")
-        os.ftruncate(self.descriptor, self.size)
+        try:
+            os.ftruncate(self.descriptor, self.size)
+        except OSError as error:
+            raise WarplensError(
+                f"Cannot make the sparse file behind device memory ({error.strerror}). Raise `ulimit -f`."
+            ) from None
         protection, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED_NOREPLACE
         if _libc.mmap(abi.ARENA, self.size, protection, flags, self.descriptor, 0) != abi.ARENA:
             raise WarplensError(

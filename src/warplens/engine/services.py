@@ -35,7 +35,8 @@ class Heap:
         if not 0 < size <= self.limit - self.used:
             return 0
         try:
-            address = self.memory.allocate(size, "heap", 16).address
+            # Aligned to a sector, so that counts do not depend on which thread asked first.
+            address = self.memory.allocate(size, "heap", 32).address
         except OutOfMemoryError:
             return 0
         self.used += size

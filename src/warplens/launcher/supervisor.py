@@ -152,7 +152,7 @@ class Supervisor:
     def _show_progress(self, seconds: float) -> None:
         statuses = self.devices.statuses()
         launches = self.devices.finished_launches + sum(status.launches for status in statuses)
-        text = f"warplens: {seconds:.0f} s, {launches:,} launches done"
+        text = f"warplens: {seconds:.0f} s, {launches:,} launch{'es' * (launches != 1)} done"
         if busy := next((status for status in statuses if status.kernel), None):
             name = ascii(busy.kernel.decode(errors="replace")[:60])[1:-1]
             share = busy.blocks_taken / max(1, busy.blocks)

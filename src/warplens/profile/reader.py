@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,6 +17,7 @@ from warplens.profile.metrics import LEVELS
 from warplens.profile.schema import TABLES
 from warplens.profile.writer import arrow_schema, write_tables
 
+_BATCH_ROWS = 8192
 _DAMAGE = (OSError, ValueError, LookupError, TypeError, struct.error, pa.ArrowException)
 
 
@@ -63,6 +65,17 @@ class Profile:
                     if found.field(field.name).type != field.type:
                         raise ValueError(f"column {field.name} has the wrong type")
         return paths
+
+    def rows(self, name: str, columns: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+        """For tables that grow with the run's length: only a piece is in memory at a time."""
+        paths = self.files(name)
+        with self._reading(f"its table {name}"):
+            for path in paths:
+                file = pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False)
+                for batch in file.iter_batches(
+                    _BATCH_ROWS, columns=list(columns), use_threads=False
+                ):
+                    yield from zip(*(batch[column].to_pylist() for column in columns), strict=True)
 
     def table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
         """One of `TABLES`, over all shards."""

@@ -22,7 +22,7 @@ from warplens.profile.metrics import CLASSES, site_sums
 from warplens.profile.schema import TABLES, columns_of
 
 _TYPES = {"int": pa.int64(), "text": pa.string(), "bool": pa.bool_(), "list": pa.list_(pa.int64())}
-_BATCH_ROWS = 8192
+_BATCH_ROWS = 4096
 _BATCH_COUNTERS = 1 << 20
 
 Integers = NDArray[np.int64]

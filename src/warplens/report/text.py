@@ -26,6 +26,8 @@ from warplens.report.wording import (
 _SCREEN_KERNELS = 5
 _SCREEN_LINES = 4
 _SCREEN_PROBLEMS = 5
+_RANKED_KERNELS = 50
+_NOTABLE = 0.05
 _PIPE_WIDTH = 100
 
 
@@ -75,31 +77,44 @@ def _wastes(line: Line) -> Iterator[tuple[float, str]]:
     """What a line wastes, in warp instructions or in memory passes that cost about as much."""
     sums = line.sums
     touched = sums.get("global_load_sectors", 0) + sums.get("global_store_sectors", 0)
-    if excess := touched - sums.get("global_ideal_sectors", 0):
+    excess = touched - sums.get("global_ideal_sectors", 0)
+    if excess > _NOTABLE * touched:
         yield excess, f"{count(touched)} sectors, {count(touched - excess)} needed"
     if conflicts := sums.get("shared_bank_conflicts"):
         yield conflicts, plural(conflicts, "bank conflict")
-    if divergent := sums["divergent_branches"]:
+    if (divergent := sums["divergent_branches"]) > _NOTABLE * sums["branches"]:
         yield divergent, f"{count(divergent)} of {plural(sums['branches'], 'branch')} diverge"
-    if idle := 32 * sums["warp_instructions"] - sums["thread_instructions"]:
-        yield idle / 32, f"{percent(idle / 32 / sums['warp_instructions'])} of lanes idle"
+    runs = sums["warp_instructions"]
+    if (idle := runs - sums["thread_instructions"] / 32) > _NOTABLE * runs:
+        yield idle, f"{percent(idle / runs)} of lanes idle"
 
 
-def _line_table(summary: Summary, limit: int) -> Table:
+def _write_lines(console: Console, summary: Summary, limit: int) -> None:
     """The lines that waste most or, if none does, those that run most."""
-    lines = [(kernel, line) for kernel in summary.kernels[:50] for line in kernel.lines]
-    rows = [(*max(_wastes(line)), kernel, line) for kernel, line in lines if any(_wastes(line))]
-    table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 2), header_style="bold", expand=True)
-    table.add_column("Worst lines" if rows else "Busiest lines", no_wrap=True, max_width=28)
-    table.add_column(no_wrap=True)
-    table.add_column(ratio=1)
-    for kernel, line in () if rows else lines:
+    lines = [
+        (kernel, line) for kernel in summary.kernels[:_RANKED_KERNELS] for line in kernel.lines
+    ]
+    ranked = [(*max(_wastes(line)), kernel, line) for kernel, line in lines if any(_wastes(line))]
+    console.print("Worst lines" if ranked else "Busiest lines", style="bold")
+    for kernel, line in () if ranked else lines:
         runs = line.sums["warp_instructions"]
-        rows.append((runs, plural(runs, "warp instruction"), kernel, line))
-    for _, evidence, kernel, line in sorted(rows, key=lambda row: -row[0])[:limit]:
-        source = line.source if line.file else f"{short_kernel_name(kernel.name)}: {line.source}"
-        table.add_row(_cell(place(line.file, line.line), "cyan"), evidence, _cell(source, "dim"))
-    return table
+        ranked.append((runs, plural(runs, "warp instruction"), kernel, line))
+    rows = [
+        (
+            printable(place(line.file, line.line)),
+            evidence,
+            line.source if line.file else f"{short_kernel_name(kernel.name)}: {line.source}",
+        )
+        for _, evidence, kernel, line in sorted(ranked, key=lambda row: -row[0])[:limit]
+    ]
+    widths = [max((len(row[column]) for row in rows), default=0) + 2 for column in (0, 1)]
+    for where, evidence, source in rows:
+        parts = (
+            (where.ljust(widths[0]), "cyan"),
+            evidence.ljust(widths[1]),
+            (printable(source), "dim"),
+        )
+        console.print(Text.assemble(*parts), no_wrap=True, overflow="ellipsis")
 
 
 def _memory(memory: dict[str, int]) -> str:
@@ -160,7 +175,7 @@ def write_text(summary: Summary, file: TextIO, path: str, one_screen: bool) -> N
         if hidden := len(summary.kernels) - len(kernels):
             console.print(f"and {hidden} more", style="dim")
         console.print()
-        console.print(_line_table(summary, _SCREEN_LINES if one_screen else 4 * _SCREEN_LINES))
+        _write_lines(console, summary, _SCREEN_LINES if one_screen else 4 * _SCREEN_LINES)
         console.print()
         mix, total = (
             sorted(summary.mix.items(), key=lambda item: -item[1]),

@@ -7,12 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
+from typing import TypeVar
 
 from warplens.engine.builder import Value
 from warplens.engine.operation import Operation
 from warplens.ptx.syntax import TYPE_BITS, Instruction, PtxError
 
 Semantics = Callable[[Operation], Value | Sequence[Value] | None]
+F = TypeVar("F", bound=Semantics)
 
 INTEGERS = "s16 u16 s32 u32 s64 u64"
 BITS = "b16 b32 b64"
@@ -48,10 +50,10 @@ class Form:
 FORMS: dict[str, list[Form]] = defaultdict(list)
 
 
-def defines(opcodes: str, types: str = "", modifiers: str = "") -> Callable[[Semantics], Semantics]:
+def defines(opcodes: str, types: str = "", modifiers: str = "") -> Callable[[F], F]:
     """Enters a function for some opcodes. `cvt.pack` means `cvt` with that modifier."""
 
-    def enter(semantics: Semantics) -> Semantics:
+    def enter(semantics: F) -> F:
         for name in opcodes.split():
             opcode, _, required = name.partition(".")
             FORMS[opcode].append(
