@@ -201,6 +201,46 @@ WL_API void wl_multiply_matrices(struct wl_warp *warp, uint32_t shape, uint32_t 
     pack(c, (struct fragment){ACCUMULATOR, result, m, n}, warp->scratch);
 }
 
+/* Where a lane's i-th accumulator is in its quad pair's 8 by 8 product. */
+static unsigned quad_place(unsigned lane, unsigned i, bool single)
+{
+    unsigned row = (single ? (lane & 1) + (i & 2) : lane % 4) + lane / 16 * 4;
+    return 8 * row + (single ? (i & 4) + (lane & 2) + (i & 1) : i);
+}
+
+/* Volta's half-precision m8n8k4, in which each pair of quads makes its own product. The fragments
+ * are in the same rows as for wl_multiply_matrices. */
+WL_API void wl_multiply_by_quads(struct wl_warp *warp, uint32_t a_by_column, uint32_t b_by_column,
+                                 uint32_t single_addend, uint32_t single_result)
+{
+    float a[4][8][4], b[4][8][4], c[4][64];
+    union wl_row *rows = warp->scratch, values[3];
+    for (unsigned i = 0; i < 8; i++) {
+        for (unsigned which = 0; which < 3; which++) {
+            enum element element = which == 2 && single_addend ? F32 : F16;
+            extract(rows + 8 * which, BITS[element], which == 2 ? i : i % 4, &values[which]);
+            widen(element, &values[which]);
+        }
+        WL_EACH_LANE (lane) {
+            unsigned pair = lane / 4 % 4, high = lane / 16 * 4, own = lane % 4, j = i % 4;
+            a[pair][high + (a_by_column ? j : own)][a_by_column ? own : j] = values[0].f32[lane];
+            b[pair][high + (b_by_column ? own : j)][b_by_column ? j : own] = values[1].f32[lane];
+            c[pair][quad_place(lane, i, single_addend)] = values[2].f32[lane];
+        }
+    }
+    for (unsigned i = 0; i < 8; i++) {
+        WL_EACH_LANE (lane) {
+            unsigned pair = lane / 4 % 4, at = quad_place(lane, i, single_result);
+            float sum = c[pair][at];
+            for (unsigned k = 0; k < 4; k++)
+                sum += a[pair][at / 8][k] * b[pair][at % 8][k];
+            values[0].u32[lane] =
+                wl_encode(sum, single_result ? WL_F32 : WL_F16, WL_NEAREST, false);
+        }
+        insert(rows, single_result ? 32 : 16, i, &values[0]);
+    }
+}
+
 /* Moves `lines` lines of `length` bytes, `stride` apart, as ldmatrix would: 16 bytes a lane, and 8
  * lines to a quarter warp. It counts as one request. */
 static struct wl_traffic move_tile(struct wl_warp *warp, struct wl_form form, uint64_t address,

@@ -316,6 +316,13 @@ WL_API struct wl_traffic wl_access(struct wl_warp *warp, struct wl_form form, ui
     return tally.traffic;
 }
 
+/* For isspacep.const, on the addresses in scratch row 0. */
+WL_API void wl_is_constant(struct wl_warp *warp)
+{
+    WL_EACH_LANE (lane)
+        warp->scratch[0].u64[lane] = resolve(warp->launch, warp->scratch[0].u64[lane]) == WL_CONST;
+}
+
 /* Copies from or to a lane's generic address, for Python. Returns how many bytes were valid. */
 WL_API uint64_t wl_transfer(struct wl_warp *warp, uint32_t lane, uint64_t address, uint64_t size,
                             uint8_t *bytes, bool store)

@@ -98,13 +98,33 @@ static union texel fetch(struct lane lane, const struct wl_image *image, const i
     return texel;
 }
 
-/* `gather` is 0 for `tex`, or for `tld4` one more than the channel. */
-WL_API void wl_sample(struct wl_warp *warp, uint32_t site, uint32_t mask, uint32_t axes,
+/* Turns a direction into normalised coordinates on a face, and adds the face to the layer. */
+static void project_on_cube(union wl_row *rows, unsigned lane)
+{
+    float x = rows[4].f32[lane], y = rows[5].f32[lane], z = rows[6].f32[lane];
+    unsigned axis = fabsf(x) > fmaxf(fabsf(y), fabsf(z)) ? 0 : fabsf(y) > fabsf(z) ? 1 : 2;
+    float major = axis == 0 ? x : axis == 1 ? y : z, size = fabsf(major);
+    float s = axis == 0 ? -z / major : axis == 1 ? x / size : x / major;
+    rows[4].f32[lane] = (s + 1) / 2;
+    rows[5].f32[lane] = ((axis == 1 ? z / major : -y / size) + 1) / 2;
+    rows[6].u32[lane] = 6 * rows[7].u32[lane] + 2 * axis + (major < 0);
+}
+
+/* A cube map has 3 `dimensions` and is `layered`; its own layer is in row 7.
+ * `gather` is 0 for `tex`, or for `tld4` one more than the channel. */
+WL_API void wl_sample(struct wl_warp *warp, uint32_t site, uint32_t mask, uint32_t dimensions,
                       uint32_t layered, uint32_t whole_coordinates, uint32_t gather)
 {
     WL_EACH_SET (number, mask) {
         struct lane lane = {warp, site, number};
         struct wl_image image = image_of(lane);
+        unsigned axes = dimensions;
+        if (axes == 3 && layered) {
+            project_on_cube(warp->scratch, number);
+            image.addressing[0] = image.addressing[1] = CLAMP;
+            image.normalises_coordinates = true;
+            axes = 2;
+        }
         bool blends = !whole_coordinates && (image.filters || gather);
         int64_t corner[3] = {0};
         float weights[3] = {0};
@@ -138,15 +158,16 @@ WL_API void wl_sample(struct wl_warp *warp, uint32_t site, uint32_t mask, uint32
     }
 }
 
-/* `suld.b` and `sust.b`, whose x is in bytes. */
-WL_API void wl_surface(struct wl_warp *warp, uint32_t site, uint32_t mask, uint32_t store,
-                       uint32_t size, uint32_t count, enum bounds bounds)
+/* `suld.b`, `sust.b` and `sured.b`, whose x is in bytes. */
+WL_API void wl_surface(struct wl_warp *warp, uint32_t site, uint32_t mask,
+                       enum wl_operation operation, uint32_t size, uint32_t count,
+                       enum bounds bounds)
 {
     WL_EACH_SET (number, mask) {
         struct lane lane = {warp, site, number};
         struct wl_image image = image_of(lane);
         uint64_t address = image.data, width = size * count;
-        bool inside = true;
+        bool inside = true, store = operation != WL_LOAD;
         for (int axis = 0; axis < 3; axis++) {
             int64_t at = warp->scratch[4 + axis].s32[number];
             int64_t last =
@@ -161,7 +182,14 @@ WL_API void wl_surface(struct wl_warp *warp, uint32_t site, uint32_t mask, uint3
             uint8_t *value = (uint8_t *)&warp->scratch[i] + number * size;
             if (inside || bounds == CLAMP_TO_EDGE) {
                 uint8_t *memory = checked(lane, address + i * size, width, store);
-                memcpy(store ? memory : value, store ? value : memory, size);
+                struct wl_form form = {.operation = operation, .element_log = __builtin_ctz(size)};
+                if (operation <= WL_STORE)
+                    memcpy(store ? memory : value, store ? value : memory, size);
+                else if (address % size)
+                    fail(lane, address, width, store);
+                else
+                    wl_apply_atomic(warp, form, 1u << number, memory, (uint32_t[WL_LANES]){0},
+                                    true);
             } else {
                 memset(value, 0, size);
             }

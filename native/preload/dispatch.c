@@ -125,6 +125,15 @@ static uint64_t get_kernel(const struct wl_entry *entry, uint64_t arguments[WL_A
     return 0;
 }
 
+static _Thread_local const void *current_caller;
+
+static uint64_t name_the_caller(const struct wl_entry *entry, uint64_t arguments[WL_ARGUMENTS])
+{
+    Dl_info object;
+    const char *path = dladdr(current_caller, &object) ? object.dli_fname : "";
+    return wl_request(entry, arguments, path, strlen(path));
+}
+
 static uint64_t error_text(const struct wl_entry *entry, uint64_t arguments[WL_ARGUMENTS])
 {
     uint64_t text = forward(entry, arguments);
@@ -148,6 +157,7 @@ static const struct {
     {"__cudaGetKernel", get_kernel},
     {"cudaGetErrorString", error_text},
     {"cudaGetErrorName", error_text},
+    {"cuGetExportTable", name_the_caller},
 };
 
 static wl_handler *choose_handler(const char *name)
@@ -168,6 +178,7 @@ uint64_t wl_dispatch(struct wl_entry *entry, const uint64_t registers[WL_REGISTE
            (WL_ARGUMENTS - WL_REGISTER_ARGUMENTS) * sizeof *arguments);
     if (!entry->handler)
         entry->handler = choose_handler(entry->name);
+    current_caller = caller;
     /* A runtime that could not be redirected shows itself by calling the driver. */
     const char *uncaptured = entry->version ? NULL : wl_uncaptured_object(caller);
     uint64_t result =

@@ -23,6 +23,12 @@ def bare(tmp_path_factory):
     return {**kept, "PATH": str(tools)}
 
 
+@pytest.fixture
+def sources():
+    for name in ("small.cu", "check.h"):
+        shutil.copy(PROGRAMS / name, name)
+
+
 def test_the_demo_shows_what_each_transpose_wastes(bare):
     result = warplens("demo", env=bare)
     assert result.returncode == 0 and "0 wrong elements" in result.stdout
@@ -37,19 +43,19 @@ def test_doctor_says_what_is_missing(bare):
     assert "apt install g++" in warplens("doctor", env={**bare, "PATH": ""}).stdout
 
 
-def test_make_gives_a_profilable_program_even_if_it_drops_ptx_and_strips(bare):
+def test_make_gives_a_profilable_program_even_if_it_drops_ptx_and_strips(bare, sources):
     Path("Makefile").write_text(
-        f"app:\n\tnvcc -gencode arch=compute_86,code=sm_86 {PROGRAMS}/small.cu -o app\n\tstrip app\n"
+        "app:\n\tnvcc -gencode arch=compute_86,code=sm_86 small.cu -o app\n\tstrip app\n"
     )
     assert warplens("build", "--", "make", env=bare).returncode == 0
     run = profile("./app", env=bare)
     assert run.report["ptx_targets"] == ["sm_86"] and "small.cu:" in run.stderr
 
 
-def test_cmake_finds_the_compiler_and_keeps_using_it(bare):
+def test_cmake_finds_the_compiler_and_keeps_using_it(bare, sources):
     Path("CMakeLists.txt").write_text(
         "cmake_minimum_required(VERSION 3.18)\nset(CMAKE_CUDA_ARCHITECTURES 80-real)\n"
-        f"project(app CUDA CXX)\nadd_executable(app {PROGRAMS}/small.cu)\n"
+        "project(app CUDA CXX)\nadd_executable(app small.cu)\n"
     )
     configured = warplens("build", "--", "cmake", "-B", "out", env=bare)
     assert configured.returncode == 0, configured.stderr

@@ -1,6 +1,7 @@
 """Textures, graphs, device-side launches, ranges, several devices and the driver API."""
 
 import importlib.metadata
+from contextlib import suppress
 
 import pytest
 from harness.programs import profile
@@ -13,7 +14,12 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def features(build):
     headers = importlib.metadata.distribution("nvidia-nvtx").locate_file("nvidia/cu13/include")
-    return build("features.cu", "-rdc=true", "-Xcompiler", f"-idirafter{headers}")
+    # Only NVTX's own folder: the wheels' other headers may not match this machine's nvcc.
+    link_folder = build.directory / "nvtx"
+    link_folder.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        (link_folder / "nvtx3").symlink_to(headers / "nvtx3")
+    return build("features.cu", "-rdc=true", f"-I{link_folder}")
 
 
 def test_textures_filter_and_wrap_as_the_guide_defines(features):
@@ -22,6 +28,10 @@ def test_textures_filter_and_wrap_as_the_guide_defines(features):
         6,
         72,
     )
+
+
+def test_cube_maps_and_surface_reductions(features):
+    assert profile(features, "cubes").stdout == "passed\n"
 
 
 def test_graphs_run_in_dependency_order_and_each_launch_counts(features):
@@ -67,7 +77,7 @@ def test_the_driver_api_runs_any_image_from_many_contexts_at_once(build, kind):
 
 
 def test_common_cublas_calls_are_served_unmeasured_and_others_are_named(build):
-    program = build("blas.cu", "-Xlinker", native_path("libcublas.so.13"))
+    program = build("blas.cu", f"-L{native_path('libcublas.so.13').parent}", "-l:libcublas.so.13")
     run = profile(program)
     assert list(run.kernels) == ["own"] and run.report["complete"]
     assert [item["name"][6:] for item in run.report["unmeasured"]] == [

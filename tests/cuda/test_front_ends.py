@@ -68,6 +68,13 @@ def test_numba_gives_python_lines():
     assert run.stdout == f"{N * N}\n" and lines == {"y[i] += np.float32(2) * x[i]": 2 * N}
 
 
+def test_a_stripped_runtime_that_has_no_kernels_is_named_too():
+    run = profile(
+        sys.executable, "-c", "from cuda.bindings import runtime; runtime.cudaMalloc(8)", status=125
+    )
+    assert "stripped static runtime" in run.stderr
+
+
 def test_a_programs_own_sitecustomize_still_runs(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text("print('mine')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))

@@ -177,6 +177,20 @@ def test_warps_at_different_barriers_are_a_deadlock_and_not_a_hang(engine):
     assert run(engine, body, may_fault=True)[1].fault.kind is FaultKind.DEADLOCK
 
 
+@pytest.mark.parametrize(
+    ("guarded", "polls"),
+    [("add.u32 %r5, %r5, 1;", False), ("mov.u32 %r2, 999;", True), ("bra END;", True)],
+)
+def test_a_loop_polls_only_if_its_exit_depends_on_a_volatile_read(engine, guarded, polls):
+    body = f"""mov.u32 %r2, 0;
+        L: ld.volatile.global.u32 %r1, [%a0]; setp.eq.u32 %p1, %r1, 0; @%p1 bra SKIP; {guarded}
+        SKIP: add.u32 %r2, %r2, 1; mul.lo.u32 %r3, %t, 9; setp.lt.u32 %p2, %r2, %r3; @%p2 bra L;
+        END: st.global.u32 [%a0+4], %r5;"""
+    result = run(engine, body)[1]
+    assert result.kernel.order_dependent is polls
+    assert polls or result.runs_of("st") == [2]
+
+
 def test_the_clock_moves_and_repeats(engine):
     body = f"""mov.u32 %r2, %clock;
         L: mov.u32 %r1, %clock; sub.u32 %r1, %r1, %r2; setp.lt.u32 %p1, %r1, 1000; @%p1 bra L;

@@ -178,6 +178,19 @@ def video():
             return zip(parts(a, size, t), parts(b, size, t), strict=True)
 
         yield f"vsub.{t}.{t}.{t}.add", t, f"{t} {t} {t}", lambda a, b, c: a - b + c
+        yield f"vshr.{t}.{t}.u32.clamp", t, f"{t} count", lambda a, n: a >> min(n, 32)
+        yield (
+            f"vshl.{t}.{t}.u32.sat.clamp",
+            t,
+            f"{t} count",
+            lambda a, n, t=t: clamp(a << min(n, 32), t),
+        )
+        yield (
+            f"vmad.{t}.{t}.{t}.po.sat.shr7",
+            t,
+            f"{t} {t} {t}",
+            lambda a, b, c, t=t: clamp(a * b + c + 1 >> 7, t),
+        )
         yield f"vadd.{t}.{t}.{t}.sat", t, f"{t} {t}", lambda a, b, t=t: clamp(a + b, t)
         yield (
             f"vabsdiff4.u32.{t}.{t}.add",

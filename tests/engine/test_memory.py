@@ -55,6 +55,17 @@ def test_an_index_that_wraps_inside_a_warp_reaches_the_right_addresses(engine, t
     assert (fault.kind, fault.thread) == (FaultKind.WILD_ADDRESS, (16, 0, 0))
 
 
+def test_128_bit_values_and_space_tests(engine):
+    data = np.arange(64, dtype=np.uint64)
+    body = """.reg .b128 %q; mad.wide.u32 %d1, %t, 16, %a0; ld.global.b128 %q, [%d1];
+        mov.b128 {%d2, %d3}, %q; cvta.const.u64 %d4, c; setp.lt.u32 %p1, %t, 5; @%p1 mov.u64 %d4, %d1;
+        isspacep.const %p2, %d4; @%p2 mov.b128 %q, {%d3, %d2}; st.global.b128 [%d1], %q;"""
+    result = engine.run(kernel_ptx(body, before=".const .b32 c;"), data)
+    assert (
+        data.tolist() == [i ^ (i >= 10) for i in range(64)] and result["global_load_sectors"] == 16
+    )
+
+
 def test_lanes_gigabytes_apart_make_one_request(engine):
     spacer, far = (
         engine.memory.allocate(3 << 30, "device"),

@@ -69,6 +69,38 @@ def test_mma_multiplies_fragments_in_the_isas_layout(engine, form):
     assert result["flops_tensor"] == (0 if dtype is np.int8 else 2 * 16 * 8 * k)
 
 
+@pytest.mark.parametrize("layouts", ["row.col", "col.row"])
+def test_voltas_mma_makes_four_products(engine, layouts):
+    a, b, c = (RNG.integers(-8, 9, (4, *shape)) for shape in ((8, 4), (4, 8), (8, 8)))
+
+    def per_lane(matrices, place, count):
+        return [
+            [
+                matrices[lane // 4 % 4][place(lane, lane % 4, 4 * (lane >= 16), i)]
+                for i in range(count)
+            ]
+            for lane in range(32)
+        ]
+
+    def single(lane, t, high, i):
+        return (lane & 1) + (i & 2) + high, (i & 4) + (lane & 2) + (i & 1)
+
+    place_a, place_b = {
+        "row.col": (lambda _, t, high, i: (t + high, i), lambda _, t, high, i: (i, t + high)),
+        "col.row": (lambda _, t, high, i: (i + high, t), lambda _, t, high, i: (t, i + high)),
+    }[layouts]
+    data = [
+        np.float16(per_lane(a, place_a, 4)),
+        np.float16(per_lane(b, place_b, 4)),
+        np.float32(per_lane(c, single, 8)),
+    ]
+    body = move("ld", 0, 0, 2) + move("ld", 1, 10, 2) + move("ld", 2, 20, 8)
+    operands = ", ".join(registers(*r) for r in ((20, 8), (0, 2), (10, 2), (20, 8)))
+    body += f"mma.sync.aligned.m8n8k4.{layouts}.f32.f16.f16.f32 {operands};" + move("st", 2, 20, 8)
+    assert engine.run(kernel_ptx(body, 3), *data)["flops_tensor"] == 4 * 2 * 8 * 8 * 4
+    assert data[2].tolist() == per_lane(a @ b + c, single, 8)
+
+
 @pytest.mark.parametrize("layout", ["row", "col"])
 @pytest.mark.parametrize(("m", "n"), [(16, 16), (32, 8), (8, 32)])
 def test_wmma_multiplies_tiles_of_larger_matrices(engine, m, n, layout):

@@ -54,6 +54,42 @@ void textures()
           out[5] == 10);
 }
 
+__global__ void look_around(cudaTextureObject_t cube, cudaSurfaceObject_t surface, int *out)
+{
+    // On each face in turn, the texel with s > 0 and t < 0.
+    float directions[6][3] = {{2, 1, -1}, {-2, 1, 1}, {1, 2, -1},
+                              {1, -2, 1}, {1, 1, 2},  {-1, 1, -2}};
+    float *d = directions[threadIdx.x];
+    out[threadIdx.x] = texCubemap<int>(cube, d[0], d[1], d[2]);
+    asm volatile("sured.b.add.1d.u32.trap [%0, {%1}], %2;" ::"l"(surface), "r"(0),
+                 "r"(threadIdx.x));
+}
+
+void cubes()
+{
+    int *data = managed<int>(24), *out = managed<int>(6);
+    for (int i = 0; i < 24; i++)
+        data[i] = i;
+    cudaChannelFormatDesc format = cudaCreateChannelDesc<int>();
+    cudaResourceDesc resource = {cudaResourceTypeArray};
+    cudaTextureDesc description = {};
+    cudaTextureObject_t cube;
+    cudaSurfaceObject_t surface;
+    cudaMemcpy3DParms copy = {};
+    copy.extent = make_cudaExtent(2, 2, 6), copy.kind = cudaMemcpyDefault;
+    copy.srcPtr = make_cudaPitchedPtr(data, 8, 2, 2);
+    OK(cudaMalloc3DArray(&copy.dstArray, &format, copy.extent, cudaArrayCubemap));
+    OK(cudaMemcpy3D(&copy));
+    resource.res.array.array = copy.dstArray;
+    OK(cudaCreateTextureObject(&cube, &resource, &description, nullptr));
+    OK(cudaCreateSurfaceObject(&surface, &resource));
+    look_around<<<1, 6>>>(cube, surface, out);
+    OK(cudaMemcpy2DFromArray(data, 8, copy.dstArray, 0, 0, 4, 1, cudaMemcpyDefault));
+    for (int face = 0; face < 6; face++)
+        CHECK(out[face] == 4 * face + 1);
+    CHECK(data[0] == 15);
+}
+
 void graphs()
 {
     int *value = managed<int>(1), host = 0, digit = 3;
@@ -144,11 +180,9 @@ void devices()
 
 int main(int, char **argv)
 {
-    std::map<std::string, void (*)()> cases = {{"textures", textures},
-                                               {"graphs", graphs},
-                                               {"children", children},
-                                               {"ranges", ranges},
-                                               {"devices", devices}};
+    std::map<std::string, void (*)()> cases = {{"textures", textures}, {"graphs", graphs},
+                                               {"cubes", cubes},       {"children", children},
+                                               {"ranges", ranges},     {"devices", devices}};
     cases.at(argv[1])();
     puts("passed");
 }

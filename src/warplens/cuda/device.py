@@ -85,6 +85,7 @@ class Device:
         self.shared_pages: dict[int, Allocation] = {}
         self.limits: dict[int, int] = {}
         self.flags = 0
+        self.found_entries = False
         self.ranges: dict[int, str] = {}
         self.peers: set[tuple[int, int]] = set()
         self.profiling = not settings.filters.wait_for_start

@@ -77,18 +77,53 @@ def _watches(kernel: Kernel, instruction: Instruction, waiting: frozenset[str]) 
 def polling_loops(
     kernel: Kernel, graph: Graph, loops: list[Loop], waiting: frozenset[str]
 ) -> list[Loop]:
-    """The loops in which a branch depends on an atomic, volatile or acquiring read."""
-    polling = []
-    for loop in loops:
-        instructions = list(_instructions(graph.nodes[loop.header : loop.latch]))
-        watching = [_watches(kernel, instruction, waiting) for instruction in instructions]
-        if any(watching):
-            edges: dict[str, set[str]] = defaultdict(set)
-            for instruction, watches in zip(instructions, watching, strict=True):
-                _link(edges, instruction, lambda name: f" {name}", watches)
-            if _STEERS in reachable([_OBSERVED], edges.__getitem__):
-                polling.append(loop)
-    return polling
+    """The loops whose exit depends on an atomic, volatile or acquiring read."""
+    return [loop for loop in loops if _polls(kernel, graph.nodes, loop, waiting)]
+
+
+def _polls(kernel: Kernel, nodes: list[Node], loop: Loop, waiting: frozenset[str]) -> bool:
+    instructions = list(_instructions(nodes[loop.header : loop.latch]))
+    if not any(_watches(kernel, instruction, waiting) for instruction in instructions):
+        return False
+    edges: dict[str, set[str]] = defaultdict(set)
+    scope = " ".__add__
+    for instruction in instructions:
+        _link(edges, instruction, scope, _watches(kernel, instruction, waiting))
+    undecided = {index for index in range(loop.header, loop.latch) if nodes[index].targets}
+    while True:
+        tainted = reachable([_OBSERVED], edges.__getitem__)
+        steered = {
+            index
+            for index in undecided
+            if any(scope(r.name) in tainted for r in isa.read(nodes[index].instructions[-1]))
+        }
+        if not steered:
+            return False
+        undecided -= steered
+        for index in steered:
+            between = _until_rejoined(nodes, index, loop)
+            if between is None:
+                return True
+            # Whether these run at all depends on what was read, so their results do too.
+            for instruction in _instructions(between):
+                _link(edges, instruction, scope, observes=True)
+
+
+def _until_rejoined(nodes: list[Node], branch: int, loop: Loop) -> list[Node] | None:
+    """The nodes that only some of a branch's lanes run, or None if they can lead out of the loop."""
+    between, places, index = [], set[int](), branch
+    while True:
+        node = nodes[index]
+        onward = {*node.targets, *(() if node.following is None else (node.following,))}
+        if not all(loop.header <= place <= loop.latch for place in onward):
+            return None
+        places |= {place for place in onward if place > index}
+        if len(places) <= 1 and not any(place <= index for place in onward):
+            return between
+        if not places:
+            return None  # It is the end of an inner loop, whose own exit is somewhere before.
+        places.remove(index := min(places))
+        between.append(nodes[index])
 
 
 def depends_on_atomics(kernel: Kernel) -> bool:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import re
+
 from warplens.cuda import launches, properties
 from warplens.cuda.api import kernels, memory
 from warplens.cuda.api.copies import issue, linear_copy
@@ -28,12 +31,25 @@ def initialise(call: Call) -> None:
 
 @entry("cuGetExportTable", always=True)
 def private_table(call: Call) -> None:
-    """These are NVIDIA's private interfaces. NVRTC and nvJitLink ask, and carry on without."""
+    """These are NVIDIA's private interfaces. Its compilers ask, and carry on without them.
+
+    Its runtime cannot, so one that was too well stripped to be noticed shows itself here.
+    """
+    caller = os.fsdecode(call.request.payload)
+    if call.device.found_entries and not re.search(
+        "nvrtc|nvjitlink|nvvm|nvfatbin", caller, re.IGNORECASE
+    ):
+        raise UnsupportedError(
+            caller,
+            "It needs NVIDIA's private driver interfaces, as a stripped static runtime does. Use "
+            "the driver API, a shared runtime, or a build that is not stripped.",
+        )
     raise CudaError("NotSupported")
 
 
 @entry("cuGetProcAddress cuGetProcAddress_v2", always=True)
 def find_entry(call: Call, name: int, result: int, version: Int, flags: int, status: int) -> None:
+    call.device.found_entries = True
     symbol = driver_symbol(call.get_string(name), version, bool(flags & _PER_THREAD_STREAMS))
     call.put(result, "Q", call.client.driver_address(symbol) if symbol else 0)
     if call.request.name != "cuGetProcAddress":

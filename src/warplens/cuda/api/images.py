@@ -14,7 +14,6 @@ from warplens.cuda.status import UnsupportedError, require
 from warplens.cuda.textures import BORDER, FLOAT, Array, ChannelFormat, describe_image
 from warplens.cuda.transfers import copy_command
 
-_CUBEMAP = 4
 _ARRAY, _LINEAR, _PITCHED = 0, 2, 3
 
 
@@ -37,10 +36,6 @@ def _format(call: Call, x: int, y: int, z: int, w: int, kind: int) -> ChannelFor
 def allocate_volume_array(
     call: Call, result: int, format_: int, extent: Triple, flags: Unsigned
 ) -> None:
-    if flags & _CUBEMAP:
-        raise UnsupportedError(
-            call.request.name, "Cube maps are not supported. Use a layered array."
-        )
     channels = _format(call, *call.get(format_, "5i"))
     require(result and extent[0])
     size = channels.size * prod(max(1, side) for side in extent)
@@ -161,9 +156,10 @@ def _create_image(call: Call, result: int, resource: int, sampling: dict[str, An
 @entry("cudaCreateTextureObject")
 def create_texture(call: Call, result: int, resource: int, description: int, view: int) -> None:
     sampling = call.get_struct(description, "cudaTextureDesc")
-    if view or sampling["sRGB"]:
+    if view or sampling["sRGB"] or sampling["seamlessCubemap"]:
         raise UnsupportedError(
-            call.request.name, "Resource views and sRGB are not supported. Omit them."
+            call.request.name,
+            "Resource views, sRGB and seamless cube maps are not supported. Omit them.",
         )
     _create_image(call, result, resource, sampling)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from warplens.engine import abi
 from warplens.engine.builder import Value
 from warplens.engine.operation import Operation
 from warplens.engine.semantics.table import defines
@@ -10,6 +11,7 @@ from warplens.ptx.syntax import Address, PtxError, Register, leaves
 
 _GEOMETRIES = "1d 2d 3d a1d a2d"
 _COORDINATE_ROW = 4
+_REDUCTIONS = ("add", "min", "max", "and", "or")
 _EXTENTS = ("width", "height", "depth")
 
 
@@ -23,18 +25,19 @@ def _put_place(op: Operation) -> tuple[int, bool]:
     ):
         raise PtxError("texture references and separate samplers are not supported")
     op.warp.field("index").store(op.read(place.base, "b64").spread(), 32)
-    geometry = op.instruction.pick(*_GEOMETRIES.split(), default="0d")
-    axes, layered = int(geometry[-2]), geometry[0] == "a"
+    geometry = op.instruction.pick(*_GEOMETRIES.split(), "cube", "acube", default="0d")
+    cube, layered = geometry.endswith("cube"), geometry[0] == "a"
+    axes, zero = 3 if cube else int(geometry[-2]), op.builder.i32(0)
     given = [op.read(item, "b32") for operand in place.extra for item in leaves(operand)]
     if len(given) < axes + layered:
         raise PtxError(f"{op.instruction.mnemonic} has too few coordinates")
-    coordinates = given[layered : layered + axes] + [op.builder.i32(0)] * (3 - axes)
-    for row, value in enumerate([*coordinates[:2], given[0] if layered else coordinates[2]]):
+    coordinates = given[layered : layered + axes] + [zero] * (2 - axes)
+    for row, value in enumerate([*coordinates, given[0] if layered else zero]):
         op.warp.put(_COORDINATE_ROW + row, value)
-    return axes, layered
+    return axes, layered or cube
 
 
-@defines("tex", "u32 s32 f32", f"{_GEOMETRIES} v4 base level grad")
+@defines("tex", "u32 s32 f32", f"{_GEOMETRIES} cube acube v4 base level grad")
 @defines("tld4", "u32 s32 f32", "2d a2d v4 r g b a")
 def sample(op: Operation) -> list[Value]:
     """No texture has mipmaps, so a level of detail changes nothing."""
@@ -49,13 +52,16 @@ def sample(op: Operation) -> list[Value]:
 @defines(
     "suld.b sust.b", "b8 b16 b32 b64", f"{_GEOMETRIES} v2 v4 trap clamp zero ca cg cs cv wb wt"
 )
+@defines("sured.b", "b32 u32 s32 u64 s64", f"1d 2d 3d trap clamp zero {' '.join(_REDUCTIONS)}")
 def surface(op: Operation) -> list[Value] | None:
-    stores, count = op.instruction.opcode == "sust", isa.vector_length(op.instruction)
+    stores, count = op.instruction.opcode != "suld", isa.vector_length(op.instruction)
+    name = op.instruction.pick(*_REDUCTIONS, default="store" if stores else "load")
+    operation = abi.OPERATIONS.index(f"{name}.{op.type[0]}" if name in ("min", "max") else name)
     _put_place(op)
     for row, value in enumerate(op.elements(1)[:count] if stores else ()):
         op.warp.put(row, value)
     bounds = 1 if op.has("clamp") else 2 if op.has("zero") else 0
-    op.warp.call("wl_surface", "void", op.site, op.enabled, stores, op.bits // 8, count, bounds)
+    op.warp.call("wl_surface", "void", op.site, op.enabled, operation, op.bits // 8, count, bounds)
     return None if stores else [op.warp.take(row, f"i{op.bits}") for row in range(count)]
 
 

@@ -6,6 +6,7 @@ from warplens.engine.access import Request, resolve_address, serve_generally
 from warplens.engine.builder import Value
 from warplens.engine.operation import Operation
 from warplens.engine.patterns import load_or_store
+from warplens.engine.semantics.formats import pack
 from warplens.engine.semantics.moves import SPACES
 from warplens.engine.semantics.table import BITS, FLOATS, HALVES, INTEGERS, defines
 from warplens.ptx import isa
@@ -13,17 +14,23 @@ from warplens.ptx.syntax import PtxError
 
 ORDERING = "weak volatile relaxed acquire release acq_rel mmio cta gpu sys"
 CACHING = "ca cg cs lu cv wb wt nc L1::* L2::*"
-_DATA = f"b8 s8 u8 {BITS} {INTEGERS} {FLOATS} f16"
+_DATA = f"b8 s8 u8 b128 {BITS} {INTEGERS} {FLOATS} f16"
 _ATOMIC = ("add", "and", "or", "xor", "exch", "cas", "inc", "dec", "min", "max")
 
 
 def request_of(op: Operation, operation: str, data: list[Value]) -> Request:
     """The access that an instruction's first source operand, an address, asks for."""
-    count = isa.vector_length(op.instruction)
+    bits = min(op.bits, 64)  # A 128-bit value moves as a vector of two.
+    count = isa.vector_length(op.instruction) * op.bits // bits
     space, address, trusted = resolve_address(
-        op, op.operand(0), isa.space_of(op.instruction), op.bits // 8 * count
+        op, op.operand(0), isa.space_of(op.instruction), bits // 8 * count
     )
-    return Request(op, operation, space, address, op.enabled, op.bits, count, tuple(data), trusted)
+    return Request(op, operation, space, address, op.enabled, bits, count, tuple(data), trusted)
+
+
+def _refuse_indivisible(op: Operation) -> None:
+    if op.bits == 128 and op.has("relaxed", "acquire", "release", "volatile", "v2", "v4", "v8"):
+        raise PtxError(f"the instruction {op.instruction.mnemonic} is not supported")
 
 
 def _order(op: Operation) -> None:
@@ -34,16 +41,20 @@ def _order(op: Operation) -> None:
 
 @defines("ld ldu", _DATA, f"{SPACES} {ORDERING} {CACHING} v2 v4 v8")
 def load(op: Operation) -> list[Value]:
+    _refuse_indivisible(op)
     values = load_or_store(request_of(op, "load", []))
     _order(op)
-    return values
+    return [pack(values)] if op.bits == 128 else values
 
 
 @defines("st", _DATA, f"{SPACES} {ORDERING} {CACHING} v2 v4 v8")
 def store(op: Operation) -> None:
+    _refuse_indivisible(op)
     data = op.elements(1)
     if len(data) != isa.vector_length(op.instruction):
         raise PtxError(f"{op.instruction.mnemonic} is given {len(data)} values")
+    if op.bits == 128:
+        data = [data[0].resize(64), (data[0] >> 64).resize(64)]
     if op.warp.unit.variant.lockstep and isa.space_of(op.instruction) in ("global", "generic"):
         op.warp.call("wl_take_turns", "void")
     _order(op)

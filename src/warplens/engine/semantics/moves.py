@@ -19,7 +19,7 @@ def _parts(op: Operation, group: Group) -> int:
     return op.bits // len(group.items)
 
 
-@defines("mov", f"pred b8 s8 u8 {BITS} {INTEGERS} {FLOATS} f16", "v2 v4")
+@defines("mov", f"pred b8 s8 u8 b128 {BITS} {INTEGERS} {FLOATS} f16", "v2 v4")
 def move(op: Operation) -> Value | list[Value]:
     target, source = op.instruction.operands[0], op.operand(0)
     if op.has("v2", "v4"):
@@ -46,6 +46,6 @@ def is_in_space(op: Operation) -> Value:
     if abi.window(space):
         return (address - abi.window(space)).compare("ult", abi.WINDOW_SIZE)
     if space == "const":
-        raise PtxError("the instruction isspacep.const is not supported")
+        return op.warp.compute("wl_is_constant", [address]).compare("ne", 0)
     # Kernel parameters lie within the global window, as the ISA says.
     return (address - abi.window("local")).compare("uge", 2 * abi.WINDOW_SIZE)

@@ -43,13 +43,25 @@ def _take_fragment(op: Operation, element: str, count: int) -> list[Value]:
     return [values[i % count] for i, _ in enumerate(leaves(op.instruction.operands[0]))]
 
 
+def _multiply_by_quads(op: Operation, result: str, addend: str) -> list[Value]:
+    for position, count in enumerate((2, 2, 8 if addend == "f32" else 4)):
+        _put_fragment(op, position, position * _FRAGMENT_ROWS, "f16", count)
+    by_column = [layout == "col" for layout in op.instruction.modifiers if layout in ("row", "col")]
+    if len(by_column) != 2:
+        raise PtxError(f"{op.instruction.mnemonic} needs two layouts")
+    op.warp.call("wl_multiply_by_quads", "void", *by_column, addend == "f32", result == "f32")
+    return _take_fragment(op, result, 8 if result == "f32" else 4)
+
+
 @defines("mma wmma.mma", _ELEMENTS, f"{_COMMON} satfinite rn xor and popc")
 def multiply(op: Operation) -> list[Value]:
     m, n, k = isa.matrix_shape(op.instruction)
     types = op.instruction.types
     types = (types[0], "f16", "f16", types[1]) if len(types) == 2 else types
-    if len(types) != 4 or m % 8 or n % 8 or (types[1] == "f16" and k == 4):
+    if len(types) != 4 or m % 8 or n % 8:
         raise PtxError(f"the instruction {op.instruction.mnemonic} is not supported")
+    if types[1] == "f16" and k == 4:
+        return _multiply_by_quads(op, types[0], types[3])
     for position, (rows, columns) in enumerate(((m, k), (k, n), (m, n))):
         element = types[position + 1]
         _put_fragment(

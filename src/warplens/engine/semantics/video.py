@@ -33,7 +33,12 @@ _SELECTORS = {
 def _result(op: Operation, a: Value, b: Value, bits: int) -> Value:
     if test := op.instruction.pick(*_TESTS.split()):
         return a.compare(test if test in ("eq", "ne") else f"s{test}", b).resize(a.bits)
-    result = _FUNCTIONS[op.instruction.opcode.rstrip("24")](a, b)
+    opcode = op.instruction.opcode
+    if opcode in ("vshl", "vshr"):
+        amount = b & 31 if op.has("wrap") else b.intrinsic("umin", 32)
+        result = a.apply("shl" if opcode == "vshl" else "ashr", amount)
+    else:
+        result = _FUNCTIONS[opcode.rstrip("24")](a, b)
     low = -(1 << bits - 1) if op.instruction.types[0] == "s32" else 0
     return clamp(result, True, low, low + (1 << bits) - 1) if op.has("sat") else result
 
@@ -49,13 +54,26 @@ def _part(op: Operation, position: int, shift: int, bits: int, width: int) -> Va
 
 
 @defines("vadd vsub vabsdiff vmin vmax", "s32 u32", "sat add min max")
+@defines("vshl vshr", "s32 u32", "sat clamp wrap add min max")
 @defines("vset", "s32 u32", f"{_TESTS} add min max")
 def scalar(op: Operation) -> Value:
-    result = _result(op, _part(op, 0, 0, 32, 64), _part(op, 1, 0, 32, 64), 32)
+    width = 128 if op.instruction.opcode == "vshl" else 64
+    result = _result(op, _part(op, 0, 0, 32, width), _part(op, 1, 0, 32, width), 32)
     if second := op.instruction.pick("add", "min", "max"):
         signed = op.instruction.types[0] == "s32" and op.instruction.opcode != "vset"
-        result = _FUNCTIONS[f"v{second}"](result, op.source(2).resize(64, signed))
+        result = _FUNCTIONS[f"v{second}"](result, op.source(2).resize(width, signed))
     return result.resize(32)
+
+
+@defines("vmad", "s32 u32", "po sat shr7 shr15")
+def multiply_add(op: Operation) -> Value:
+    signed = "s32" in op.instruction.types[1:]
+    total = _part(op, 0, 0, 32, 128) * _part(op, 1, 0, 32, 128) + op.source(2).resize(128, signed)
+    total = (total + op.has("po")).apply(
+        "ashr", int(op.instruction.pick("shr7", "shr15", default="shr0")[3:])
+    )
+    low = -(1 << 31) if signed else 0
+    return (clamp(total, True, low, low + (1 << 32) - 1) if op.has("sat") else total).resize(32)
 
 
 @defines(
