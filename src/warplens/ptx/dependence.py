@@ -111,7 +111,8 @@ def _polls(kernel: Kernel, nodes: list[Node], loop: Loop, waiting: frozenset[str
 
 def _until_rejoined(nodes: list[Node], branch: int, loop: Loop) -> list[Node] | None:
     """The nodes that only some of a branch's lanes run, or None if they can lead out of the loop."""
-    between, places, index = [], set[int](), branch
+    between: list[Node] = []
+    places, index = set[int](), branch
     while True:
         node = nodes[index]
         onward = {*node.targets, *(() if node.following is None else (node.following,))}

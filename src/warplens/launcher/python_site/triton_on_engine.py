@@ -42,6 +42,8 @@ def adapt_autotuner(autotuner: Any, note: Note) -> None:
         return chosen
 
     autotuner.Autotuner.prune_configs = first_only
+    # Before 3.9, Triton times even a lone configuration.
+    autotuner.Autotuner._bench = lambda self, *args, **kwargs: [0.0, 0.0, 0.0]
 
 
 class _Staging:
