@@ -11,7 +11,11 @@ import typer
 from warplens.launcher.processes import cannot_start
 
 
-def build(command: Annotated[list[str], typer.Argument(metavar="-- COMMAND [ARG]...")]) -> None:
+def build(
+    command: Annotated[
+        list[str], typer.Argument(metavar="COMMAND", help="After `--`: the build to run.")
+    ],
+) -> None:
     """Run make or CMake with an nvcc that keeps PTX and line information."""
     from warplens.launcher.toolchain import build_environment
 

@@ -42,7 +42,12 @@ Force = Annotated[bool, Option("--force", help="Replace an existing profile.")]
 
 
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="-- PROGRAM|FILE.cu [ARG]...")],
+    command: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="PROGRAM", help="After `--`: a program or a .cu file, and its arguments."
+        ),
+    ],
     output: Output = None,
     level: Annotated[Level, Option(help="`standard` adds memory metrics.")] = Level.standard,
     backend: Annotated[Backend, Option(help="What runs the kernels.")] = Backend.cpu,
