@@ -13,6 +13,11 @@ from warplens.launcher.toolchain import require_nvcc
 pytestmark = pytest.mark.slow
 
 
+def build_library(build, runtime):
+    flags = ["-DLIBRARY", "-shared", "-Xcompiler", "-fPIC,-fno-gnu-unique", "-cudart", runtime]
+    return build("small.cu", *flags)
+
+
 @pytest.mark.parametrize(
     "flags",
     [
@@ -55,15 +60,7 @@ def test_the_cuda_12_runtime_is_captured(build, library):
 
 @pytest.mark.parametrize("runtime", ["static", "shared"])
 def test_a_runtime_inside_a_library_is_captured_each_time_it_is_opened(build, runtime):
-    library = build(
-        "small.cu",
-        "-DLIBRARY",
-        "-shared",
-        "-Xcompiler",
-        "-fPIC,-fno-gnu-unique",
-        "-cudart",
-        runtime,
-    )
+    library = build_library(build, runtime)
     script = (
         "import ctypes, _ctypes\n"
         "for _ in range(2):\n"
@@ -123,15 +120,7 @@ def test_a_stripped_static_runtime_is_named(build, option):
 
 def test_a_stripped_runtime_in_a_library_is_named_once_it_is_used(build):
     shutil.copy(
-        build(
-            "small.cu",
-            "-DLIBRARY",
-            "-shared",
-            "-Xcompiler",
-            "-fPIC,-fno-gnu-unique",
-            "-cudart",
-            "static",
-        ),
+        build_library(build, "static"),
         "lib.so",
     )
     subprocess.run(["strip", "lib.so"], check=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import os
 import queue
 import threading
 from collections.abc import Callable, Iterable
@@ -99,6 +100,11 @@ class Device:
         self._handle_numbers = itertools.count(_FIRST_HANDLE, 16)
         self._strings: dict[str, int] = {}
         self._singletons: dict[object, int] = {}
+
+    def publish_write_failure(self) -> None:
+        """A log that cannot be written cannot say so, so the supervisor is told on the board."""
+        if failure := self.recorder.writer.failure:
+            self.status.write_error = failure.errno or os.EX_IOERR
 
     def new_handle(self, item: object) -> int:
         handle = next(self._handle_numbers)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from math import prod
 from typing import NamedTuple
 
@@ -53,7 +52,7 @@ def run_launch(device: Device, function: Function, launch: Launch, origin: Origi
         try:
             current = _child_launch(device, current, child) if child else current
         except UnsupportedError as error:
-            device.recorder.writer.problem(Problem("unsupported", error.subject, error.reason))
+            device.recorder.writer.problem(error.problem)
             device.fault = "LaunchFailure"
             break
         outcome = _execute(device, current, origin)
@@ -120,8 +119,7 @@ def _execute(device: Device, launch: Launch, origin: Origin) -> Outcome:
         _record_fault(device, launch, outcome)
     status.launches += 1
     status.kernel, status.blocks = b"", 0
-    if recorder.writer.failure:
-        status.write_error = recorder.writer.failure.errno or os.EX_IOERR
+    device.publish_write_failure()
     return outcome
 
 

@@ -44,8 +44,7 @@ def serve(
             client = Client(socket.socket(fileno=descriptors[0]))
             threading.Thread(target=_serve_thread, args=(device, client), daemon=True).start()
     _note_abandoned_work(device)
-    if writer.failure:
-        device.status.write_error = writer.failure.errno or os.EX_IOERR
+    device.publish_write_failure()
 
 
 def _hand_over_memory(control: socket.socket, device: Device) -> None:

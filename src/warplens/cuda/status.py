@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from warplens.cuda.interface import enum_names, enum_values
+from warplens.profile.log import Problem
 
 # Programs print these and scripts look for them, so the common ones read as CUDA's do.
 _TEXTS = {
@@ -53,8 +54,7 @@ class UnsupportedError(CudaError):
 
     def __init__(self, subject: str, reason: str, name: str = "NotSupported") -> None:
         super().__init__(name)
-        self.subject = subject
-        self.reason = reason
+        self.problem = Problem("unsupported", subject, reason)
 
 
 def require(condition: object, error: str = "InvalidValue") -> None:

@@ -18,7 +18,6 @@ from warplens.cuda.client import REGISTER_ARGUMENTS
 from warplens.cuda.interface import BLAS, DRIVER
 from warplens.cuda.status import CudaError, UnsupportedError, code_of
 from warplens.engine.memory import OutOfMemoryError
-from warplens.profile.log import Problem
 
 Int = int
 Unsigned = int
@@ -109,7 +108,7 @@ def handle(call: Call) -> int:
         return _invoke(call)
     except CudaError as error:
         if isinstance(error, UnsupportedError):
-            call.device.recorder.writer.problem(Problem("unsupported", error.subject, error.reason))
+            call.device.recorder.writer.problem(error.problem)
         if call.request.version == BLAS:
             return _BLAS_STATUSES.get(error.name, _BLAS_EXECUTION_FAILED)
         if call.request.version != DRIVER and error.code != code_of("NotReady"):
